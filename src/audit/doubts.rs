@@ -1,0 +1,174 @@
+//! The honest reasons for which a sink may differ from a recomputation.
+
+use super::Options;
+use super::compare::{Finding, Tally};
+use super::cut::Cuts;
+use super::found::Found;
+use super::recompute::Read;
+use super::targets::{Rule, Target, TargetId, Targets};
+use crate::plan::DEAD_LETTERS;
+use crate::plan::StageId;
+use crate::plan::sink::{Acks, Sink, SinkKind};
+use crate::worker::Pipeline;
+
+pub struct Evidence<'a> {
+    pub pipeline: &'a Pipeline<'a>,
+    pub options: &'a Options,
+    pub cuts: &'a Cuts<'a>,
+    /// The stages that the first cut has not gone through.
+    pub unfinished: Vec<StageId>,
+    pub found: &'a Found<'a>,
+    pub read: &'a Read,
+    pub too_many_races: bool,
+}
+
+/// Why differences of each kind in one target prove nothing.
+#[derive(Default)]
+pub struct Doubts {
+    /// Any difference.
+    pub loose: Option<String>,
+    /// Results that are absent, each reason with how many it can explain.
+    pub absent: Vec<(String, u64)>,
+    /// Records that no recomputation gives, and whether those may also look like repeats.
+    pub surplus: Option<String>,
+    pub repeats: bool,
+    /// The least and the most records that the pipeline's own counts allow.
+    pub written: (u64, u64),
+}
+
+impl Evidence<'_> {
+    pub fn doubts(&self, targets: &Targets<'_>, id: TargetId, tallies: &[Tally]) -> Doubts {
+        let (plan, target) = (self.pipeline.plan, &targets.all[id]);
+        let mut doubts = Doubts { loose: target.flow.loose.clone(), written: (0, u64::MAX), ..Doubts::default() };
+        if self.too_many_races && target.flow.raced {
+            doubts.loose.get_or_insert("too many ids have unlike copies in several partitions".into());
+        }
+        let names = target.sinks.iter().map(|&sink| &*plan.sinks[sink].name);
+        let names: Vec<_> = names.chain(target.component.map(|_| DEAD_LETTERS)).collect();
+        let is_among = |list: &[String]| list.iter().any(|name| names.contains(&&**name));
+        if is_among(&self.options.pruned) {
+            doubts.absent.push(("--pruned says that records are removed from there".into(), u64::MAX));
+        }
+        if is_among(&self.options.shared) {
+            doubts.surplus = Some("--shared says that others write there too".into());
+        }
+        self.doubt_history(target, &mut doubts);
+        match target.kind(plan) {
+            Some(SinkKind::Kafka(sink)) => self.doubt_topic(&sink.topic, target, &tallies[id], &mut doubts),
+            Some(SinkKind::Postgres(_)) => self.doubt_table(id, target, &mut doubts),
+            Some(_) => {}
+            None => self.doubt_topic(&plan.dead_letter_topic, target, &tallies[id], &mut doubts),
+        }
+        // The counts hold whatever became of the sources, and however timing shaped the results.
+        let is_counted = |&sink: &usize| {
+            plan.sinks[sink].kafka().is_none_or(|sink| sink.acks == Acks::All)
+                && !self.pipeline.control.edited.contains(&format!("sinks.{}", plan.sinks[sink].name))
+        };
+        if target.component.is_none() && !target.is_upserted(plan) && target.sinks.iter().all(is_counted) {
+            let [least, most] = [&self.cuts.before, &self.cuts.after]
+                .map(|cut| names.iter().map(|name| cut.counts(&format!("sinks.{name}")).out).sum());
+            let most = if doubts.surplus.is_some() || self.has_outbox(target) { u64::MAX } else { most };
+            doubts.written = (if doubts.absent.is_empty() { least } else { 0 }, most);
+        }
+        self.doubt_input(target, &mut doubts);
+        self.doubt_refusals(targets, target, tallies, &mut doubts);
+        doubts
+    }
+
+    /// An outbox's rows are in the table a moment before they are counted.
+    fn has_outbox(&self, target: &Target<'_>) -> bool {
+        target.kind(self.pipeline.plan).is_some_and(SinkKind::has_outbox)
+    }
+
+    fn doubt_history(&self, target: &Target<'_>, doubts: &mut Doubts) {
+        let control = &self.pipeline.control;
+        let is_fed = |key: &&String| target.flow.components.contains(*key);
+        if let Some(key) = control.edited.iter().find(is_fed) {
+            doubts.loose.get_or_insert(format!("{key} was added or edited after the pipeline began"));
+        }
+        if control.replay.number > 0 {
+            doubts.loose.get_or_insert("dead letters were replayed".into());
+        }
+        if control.was_reset {
+            (doubts.surplus, doubts.repeats) = (Some("they may be from before the pipeline was reset".into()), true);
+        }
+    }
+
+    fn doubt_input(&self, target: &Target<'_>, doubts: &mut Doubts) {
+        let plan = self.pipeline.plan;
+        if let Some(&stage) = self.unfinished.iter().find(|stage| target.flow.stages.contains(stage)) {
+            let why = format!("stage {} has work left, and the pipeline is stopped or stuck", plan.stages[stage].name);
+            doubts.absent.push((why, u64::MAX));
+        }
+        for &id in &target.flow.sources {
+            let source = &plan.sources[id];
+            let taken = self.cuts.after.counts(&format!("sources.{}", source.name)).taken;
+            if let Some(gone) = taken.checked_sub(self.read.records[id]).filter(|&gone| gone > 0) {
+                let why =
+                    format!("topic {} no longer holds {gone} of the {taken} records that were read", source.topic);
+                if target.flow.stateful {
+                    doubts.loose.get_or_insert(why);
+                } else {
+                    (doubts.surplus, doubts.repeats) = (Some(why), true);
+                }
+            }
+        }
+    }
+
+    fn doubt_topic(&self, name: &str, target: &Target<'_>, tally: &Tally, doubts: &mut Doubts) {
+        let topic = &self.found.topics[name];
+        let setting = |name: &str| topic.config.as_ref().and_then(|config| config.get(name));
+        let number = |name| setting(name).and_then(|text| text.parse::<i64>().ok());
+        let is_old_enough =
+            number("retention.ms").is_none_or(|kept| kept >= 0 && self.read.oldest <= self.read.now.0 - kept);
+        if topic.dropped > 0 && (is_old_enough || number("retention.bytes").is_some_and(|bytes| bytes >= 0)) {
+            doubts.absent.push((format!("retention has removed the start of topic {name}"), topic.dropped));
+        }
+        if setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+            // Compaction leaves the last record of each key, unless that is a tombstone or for another window.
+            let keeps_all = target.rule == Rule::Last;
+            let most = if keeps_all { tally.count(Finding::Missing) - tally.vanished } else { u64::MAX };
+            doubts.absent.push((format!("topic {name} is compacted"), most));
+        }
+    }
+
+    fn doubt_table(&self, id: TargetId, target: &Target<'_>, doubts: &mut Doubts) {
+        let plan = self.pipeline.plan;
+        if self.found.tables[&id].prepared > 0 {
+            doubts.absent.push(("a prepared transaction waits for the pipeline to finish it".into(), u64::MAX));
+        }
+        let Some(SinkKind::Postgres(own)) = target.kind(plan) else { return };
+        let is_same = |(sink, other): &(usize, &Sink)| {
+            *sink != target.sinks[0]
+                && matches!(&other.kind, SinkKind::Postgres(other) if other.url == own.url && other.table.folded.last() == own.table.folded.last())
+        };
+        if let Some((_, other)) = plan.sinks.iter().enumerate().find(is_same) {
+            let why = format!("sink {} writes to that table too", other.name);
+            if target.is_upserted(plan) {
+                doubts.loose.get_or_insert(why.clone());
+            }
+            (doubts.surplus, doubts.repeats) = (Some(why), true);
+        }
+    }
+
+    fn doubt_refusals(&self, targets: &Targets<'_>, target: &Target<'_>, tallies: &[Tally], doubts: &mut Doubts) {
+        let plan = self.pipeline.plan;
+        if let Some(name) = target.component.filter(|name| self.found.refusals.contains_key(*name)) {
+            doubts.surplus.get_or_insert(format!("only sink {name} can say what it refuses"));
+        }
+        for sink in target.sinks.iter().map(|&sink| &plan.sinks[sink]) {
+            let letters = &tallies[targets.of_letters[&*sink.name]];
+            let unforeseen =
+                (letters.found - letters.agreed).min(self.found.refusals.get(&*sink.name).copied().unwrap_or(0));
+            let key = format!("sinks.{}", sink.name);
+            // A table's refusals are known row by row, as long as their dead letters are still there.
+            let count = match sink.kind {
+                SinkKind::Postgres(_) => self.cuts.before.counts(&key).set_aside.saturating_sub(letters.found),
+                _ => unforeseen,
+            };
+            if count > 0 {
+                doubts.absent.push((format!("sink {} refused {count} records", sink.name), count));
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Reads what the sinks and the dead-letter topic hold.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::mark::{Item, Marks, Side, Turn, hash};
+use super::scratch::Scratch;
+use super::table::Table;
+use super::targets::{TargetId, Targets};
+use super::topics;
+use crate::daemon::start::patiently;
+use crate::engine::dead_letter::{COMPONENT, ERROR, OFFSET, OMITTED, PARTITION, REASON, Reason, TOPIC};
+use crate::kafka::Cluster;
+use crate::kafka::cluster::{Config, Inspection};
+use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
+use crate::plan::sink::SinkKind;
+use crate::sink::file::listing;
+use crate::worker::Failure;
+
+/// All that is learnt beside the marks.
+#[derive(Default)]
+pub struct Found<'p> {
+    pub topics: BTreeMap<&'p str, Topic>,
+    pub tables: BTreeMap<TargetId, Table<'p>>,
+    /// Dead letters that name no component of this pipeline.
+    pub strange_letters: u64,
+    /// How often an outside sink refused each row. No recomputation could tell.
+    pub refused: HashMap<u128, u64>,
+    /// How many records each sink refused.
+    pub refusals: BTreeMap<String, u64>,
+    /// The origins of the records that were too far ahead of the clock when they were read.
+    pub ahead: HashSet<u128>,
+}
+
+pub struct Topic {
+    /// How many offsets are gone from the starts of its partitions.
+    pub dropped: u64,
+    pub config: Option<Config>,
+}
+
+pub fn origin_key(origin: Origin<'_>) -> u128 {
+    let [partition, offset] = [origin.partition.into(), origin.offset].map(|number: i64| number.to_string());
+    hash([origin.topic, &partition, &offset].map(|part| Some(part.as_bytes())))
+}
+
+/// What a refused row is known by: its value, or its origin where the dead letter had no room for that.
+pub fn refusal_keys(sink: &str, record: &Record<'_>) -> [u128; 2] {
+    [record.value, Some(&origin_key(record.origin).to_le_bytes())].map(|part| hash([Some(sink.as_bytes()), part]))
+}
+
+pub fn read<'p>(
+    cluster: &Cluster<'p>,
+    inspection: &Inspection,
+    targets: &Targets<'p>,
+    scratch: &Scratch,
+    marks: &mut Marks,
+) -> Result<Found<'p>, Failure> {
+    let (plan, mut found) = (targets.plan, Found::default());
+    for (id, target) in targets.all.iter().enumerate() {
+        match target.kind(plan) {
+            Some(SinkKind::Kafka(sink)) => {
+                let topic = read_topic(cluster, inspection, &sink.topic, |item, origin| {
+                    let turn = Turn { lane: origin.partition as u64, order: origin.offset as u64 };
+                    marks.item((id, target), (Side::Found, turn), item, shown(origin))
+                })?;
+                found.topics.insert(&sink.topic, topic);
+            }
+            Some(SinkKind::Postgres(sink)) => {
+                _ = found.tables.insert(id, Table::read(plan, target.sinks[0], sink, scratch)?)
+            }
+            Some(SinkKind::File(sink)) => read_folder(targets, id, &sink.path, marks)?,
+            _ => {}
+        }
+    }
+    let letters = read_topic(cluster, inspection, &plan.dead_letter_topic, |item, origin| {
+        found.strange_letters += u64::from(!marks.letter(targets, Side::Found, item, shown(origin))?);
+        found.learn_from(item);
+        Ok(())
+    })?;
+    found.topics.insert(&plan.dead_letter_topic, letters);
+    Ok(found)
+}
+
+impl Found<'_> {
+    fn learn_from(&mut self, letter: Item<'_>) {
+        let [reason, error, component, topic, partition, offset] = [REASON, ERROR, COMPONENT, TOPIC, PARTITION, OFFSET]
+            .map(|name| {
+                letter.headers.last(name.as_bytes()).and_then(|text| str::from_utf8(text).ok()).unwrap_or_default()
+            });
+        let origin = Origin { topic, partition: partition.parse().unwrap_or(-1), offset: offset.parse().unwrap_or(-1) };
+        if reason == Reason::Sink.name() {
+            *self.refusals.entry(component.into()).or_default() += 1;
+            let keys = refusal_keys(component, &Record { value: letter.value, origin, ..Record::default() });
+            *self.refused.entry(keys[usize::from(letter.headers.last(OMITTED.as_bytes()).is_some())]).or_default() += 1;
+        } else if reason == Reason::EventTime.name() && error.contains("`max_ahead`") {
+            self.ahead.insert(origin_key(origin));
+        }
+    }
+}
+
+fn shown(origin: Origin<'_>) -> impl std::fmt::Display {
+    std::fmt::from_fn(move |out| write!(out, "partition {}, offset {}", origin.partition, origin.offset))
+}
+
+fn read_topic(
+    cluster: &Cluster<'_>,
+    inspection: &Inspection,
+    name: &str,
+    mut each: impl FnMut(Item<'_>, Origin<'_>) -> Result<(), Failure>,
+) -> Result<Topic, Failure> {
+    if inspection.hidden.contains(name) {
+        return Err(Failure::Unfit(format!(
+            "semel may not read topic {name}\n  fix: allow it Describe and Read there"
+        )));
+    }
+    let places: Vec<_> = (0..inspection.width(name).unwrap_or(0)).map(|partition| (name, partition)).collect();
+    let ranges = places.iter().copied().zip(patiently(|| cluster.bounds(&places))?).collect();
+    topics::read(cluster, ranges, |_, Record { key, value, headers, origin, .. }| {
+        each(Item { key, value, headers }, origin)
+    })?;
+    let dropped = patiently(|| cluster.bounds(&places))?.iter().map(|held| held.start as u64).sum();
+    Ok(Topic { dropped, config: inspection.topics.get(name).and_then(|facts| facts.config.clone()) })
+}
+
+fn read_folder(targets: &Targets<'_>, id: TargetId, root: &Path, marks: &mut Marks) -> Result<(), Failure> {
+    let unreadable = |path: &Path, error: std::io::Error| {
+        Failure::Unfit(format!(
+            "cannot read {}: {error}\n  fix: run the audit where the sink's folder can be read",
+            path.display()
+        ))
+    };
+    let mut lines = 0;
+    let mut read = |side: Side, path: &Path, file: File| {
+        let (mut file, mut line) = (BufReader::new(file), Vec::new());
+        let name = path.strip_prefix(root).unwrap_or(path).display();
+        for number in 1u64.. {
+            line.clear();
+            // Bytes as a JSON string take up to six times their size.
+            let most = 6 * MAX_RECORD_BYTES as u64 + 3;
+            if file.by_ref().take(most).read_until(b'\n', &mut line).map_err(|error| unreadable(path, error))? == 0 {
+                break;
+            }
+            // Files have no order among them, so any line may be the last for its group.
+            lines += 1;
+            let item = Item { value: Some(line.strip_suffix(b"\n").unwrap_or(&line)), ..Item::default() };
+            marks.item(
+                (id, &targets.all[id]),
+                (side, Turn { lane: lines, order: 0 }),
+                item,
+                format_args!("{name}, line {number}"),
+            )?;
+        }
+        Ok(())
+    };
+    // In this order: a file that is finished in between is then seen twice, rather than not at all.
+    for (path, file) in listing::staged(root).map_err(|error| unreadable(root, error))? {
+        read(Side::Staged, &path, file)?;
+    }
+    let is_another_sinks = |folder: &Path| {
+        targets.plan.sinks.iter().any(|sink| matches!(&sink.kind, SinkKind::File(other) if other.path == folder))
+    };
+    for path in listing::finished(root, &is_another_sinks).map_err(|error| unreadable(root, error))? {
+        match File::open(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            file => read(Side::Found, &path, file.map_err(|error| unreadable(&path, error))?)?,
+        }
+    }
+    Ok(())
+}

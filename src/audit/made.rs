@@ -1,0 +1,118 @@
+//! Turns the results of a recomputation into marks.
+
+use hashbrown::HashMap;
+
+use super::copies::{Copies, Variant};
+use super::flow::Order;
+use super::found::{Found, refusal_keys};
+use super::mark::{Item, Marks, Side, Turn, hash};
+use super::targets::{Target, Targets};
+use crate::engine::TaskId;
+use crate::engine::batch::{Message, Topic};
+use crate::engine::outside::file::write_line;
+use crate::engine::rows::SinkRow;
+use crate::model::record::Record;
+use crate::offline::Results;
+use crate::plan::SinkId;
+use crate::worker::Failure;
+
+pub struct Made<'a, 'c, 'f> {
+    targets: &'a Targets<'a>,
+    variant: Variant,
+    pub side: Side,
+    /// The task whose rows are coming, and how many results there have been.
+    task: TaskId,
+    count: u64,
+    pub oldest: i64,
+    refused: HashMap<u128, u64>,
+    copies: &'a mut Copies<'c>,
+    found: &'a mut Found<'f>,
+    marks: &'a mut Marks,
+    line: Vec<u8>,
+}
+
+impl<'a, 'c, 'f> Made<'a, 'c, 'f> {
+    pub fn new(
+        targets: &'a Targets<'a>,
+        variant: Variant,
+        copies: &'a mut Copies<'c>,
+        found: &'a mut Found<'f>,
+        marks: &'a mut Marks,
+    ) -> Self {
+        let (refused, (task, count, line)) = (found.refused.clone(), Default::default());
+        Self { targets, variant, side: Side::Due, task, count, oldest: i64::MAX, refused, copies, found, marks, line }
+    }
+
+    pub fn finish(self) -> Result<(), Failure> {
+        let Self { targets, found, marks, .. } = self;
+        found.tables.iter_mut().try_for_each(|(&id, table)| table.finish(targets.plan, (id, &targets.all[id]), marks))
+    }
+
+    fn turn(&mut self, lane: u64) -> (Side, Turn) {
+        self.count += 1;
+        (self.side, Turn { lane, order: self.count })
+    }
+
+    /// The same number for rows that reach a table in the same order in every run.
+    fn lane(&self, target: &Target<'_>, record: &Record<'_>) -> u64 {
+        let task = ((self.task.stage as u64) << 32 | self.task.partition as u64).to_le_bytes();
+        let of = |parts: [Option<&[u8]>; 3]| hash(parts) as u64;
+        match target.flow.order {
+            Order::Origin => {
+                of([Some(record.origin.topic.as_bytes()), Some(&record.origin.partition.to_le_bytes()), None])
+            }
+            Order::OriginInTask => {
+                of([Some(record.origin.topic.as_bytes()), Some(&record.origin.partition.to_le_bytes()), Some(&task)])
+            }
+            Order::Group => of([Some(record.origin.topic.as_bytes()), record.key, None]),
+            Order::Window => of([Some(record.origin.topic.as_bytes()), record.key, Some(&record.time.0.to_le_bytes())]),
+            Order::None => self.count,
+        }
+    }
+}
+
+impl Results for Made<'_, '_, '_> {
+    fn message(&mut self, message: &Message<'_>) -> Result<(), Failure> {
+        let (targets, item) = (self.targets, Item { key: message.key, value: message.value, headers: message.headers });
+        let Topic::Sink(sink) = message.topic else { return self.marks.letter(targets, self.side, item, "").map(drop) };
+        let id = targets.of_sink[sink].expect("a topic can be read back");
+        self.oldest = self.oldest.min(message.timestamp.unwrap_or(i64::MAX));
+        let turn = self.turn(0);
+        self.marks.item((id, &targets.all[id]), turn, item, "")
+    }
+
+    fn row(&mut self, sink: SinkId, row: &SinkRow<'_>) -> Result<(), Failure> {
+        let targets = self.targets;
+        let Some(id) = targets.of_sink[sink] else { return Ok(()) };
+        let (target, origin) = (&targets.all[id], row.record.origin);
+        let place = match origin.partition {
+            0.. => format!("from {}/{}@{}", origin.topic, origin.partition, origin.offset),
+            _ => String::new(),
+        };
+        if !self.found.tables.contains_key(&id) {
+            self.line.clear();
+            write_line(row, &mut self.line);
+            let turn = self.turn(0);
+            let item = Item { value: self.line.strip_suffix(b"\n"), ..Item::default() };
+            return self.marks.item((id, target), turn, item, place);
+        }
+        if !self.refused.is_empty() {
+            for key in refusal_keys(&targets.plan.sinks[sink].name, &row.record) {
+                if let Some(left) = self.refused.get_mut(&key).filter(|left| **left > 0) {
+                    *left -= 1;
+                    return Ok(());
+                }
+            }
+        }
+        let (side, turn) = self.turn(if target.is_upserted(targets.plan) { self.lane(target, &row.record) } else { 0 });
+        self.found.tables.get_mut(&id).expect("just seen").add(row, side, turn, place)
+    }
+
+    fn writer(&mut self, task: TaskId) {
+        self.task = task;
+    }
+
+    fn shuffle(&mut self, to: TaskId, message: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+        self.copies.tap(self.variant, to.stage, message)
+    }
+}

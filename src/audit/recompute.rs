@@ -1,0 +1,174 @@
+//! Takes the sources through the engine again, up to each cut, with state that spills to temporary files.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use super::copies::{Copies, Variant};
+use super::cut::{Cut, Cuts};
+use super::found::{Found, origin_key};
+use super::made::Made;
+use super::mark::{Marks, Side};
+use super::scratch::{Scratch, failed};
+use super::targets::Targets;
+use super::topics;
+use crate::daemon::Progress;
+use crate::daemon::start::patiently;
+use crate::engine::limits::Limits;
+use crate::engine::{Layout, Tables, Task, TaskId};
+use crate::kafka::Cluster;
+use crate::model::event_time::{WallTime, Watermark};
+use crate::offline::Offline;
+use crate::state::Store;
+use crate::worker::ports::Bounds;
+use crate::worker::schemas::{self, Registry};
+use crate::worker::{Failure, Pipeline};
+
+/// Memory is weighed each time about this much has been read.
+const STEP_BYTES: usize = 512 << 10;
+
+pub struct Recompute<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub pipeline: &'a Pipeline<'a>,
+    pub targets: &'a Targets<'a>,
+    pub cuts: &'a Cuts<'a>,
+    pub limits: Limits,
+    pub registry: Option<&'a dyn Registry>,
+    pub scratch: &'a Scratch,
+    pub progress: Progress<'a>,
+}
+
+/// What a recomputation read.
+pub struct Read {
+    /// By source.
+    pub records: Vec<u64>,
+    /// No result is stamped earlier than this, unless a source has expired.
+    pub oldest: i64,
+    pub now: WallTime,
+}
+
+impl Recompute<'_> {
+    pub fn run(
+        &self,
+        variant: Variant,
+        copies: &mut Copies<'_>,
+        found: &mut Found<'_>,
+        marks: &mut Marks,
+    ) -> Result<Read, Failure> {
+        let Pipeline { plan, layout, control } = self.pipeline;
+        let now = WallTime(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
+        let mut offline = self.engine(now)?;
+        let ahead = found.ahead.clone();
+        let mut out = Made::new(self.targets, variant, copies, found, marks);
+        let tasks: Vec<_> = (0..plan.sources.len()).flat_map(|source| layout.tasks_of(source)).collect();
+        let mut starts: Vec<_> = tasks.iter().map(|&task| control.start_of(plan, task)).collect();
+        let end = |cut: &Cut, task: &TaskId| cut.0.get(task).map_or(0, |progress| progress.next.offset);
+        let all =
+            tasks.iter().zip(&starts).map(|(task, start)| (end(&self.cuts.after, task) - start).max(0) as u64).sum();
+        let (no_raises, mut records, mut done, mut unweighed) = (BTreeMap::new(), vec![0; plan.sources.len()], 0, 0);
+        let mut raises: Vec<_> =
+            tasks.iter().map(|task| self.cuts.raises.get(task).unwrap_or(&no_raises).iter().peekable()).collect();
+
+        for (cut, side) in [(&self.cuts.before, Side::Due), (&self.cuts.after, Side::Later)] {
+            out.side = match variant {
+                Variant::Natural => side,
+                Variant::NoCopy => Side::NoCopy,
+                Variant::EveryCopy => Side::EveryCopy,
+            };
+            let ranges = tasks.iter().zip(&starts).map(|(task, &start)| {
+                ((&*plan.stages[task.stage].topic, task.partition), Bounds { start, end: end(cut, task) })
+            });
+            topics::read(self.cluster, ranges.collect(), |index, record| {
+                let (task, offset) = (tasks[index], record.origin.offset);
+                while let Some((_, &watermark)) = raises[index].next_if(|(at, _)| **at <= offset) {
+                    offline.raise(task, watermark, &mut out)?;
+                }
+                // Whether the record was too far ahead of the clock, only its dead letter can say.
+                if !ahead.is_empty() {
+                    offline.env.now = if ahead.contains(&origin_key(record.origin)) { WallTime(0) } else { now };
+                }
+                out.oldest = out.oldest.min(record.timestamp.unwrap_or(i64::MIN));
+                records[task.stage] += 1;
+                done += (offset + 1 - std::mem::replace(&mut starts[index], offset + 1)) as u64;
+                unweighed += record.size() + 64;
+                while let Err(failure) = offline.feed(task, record, &mut out) {
+                    self.fetch_schema(&mut offline)?.then_some(()).ok_or(failure)?;
+                }
+                if unweighed > STEP_BYTES {
+                    unweighed = 0;
+                    (self.progress)(done, all);
+                    offline.commit(&mut out)?;
+                    self.fit_memory(&mut offline)?;
+                }
+                Ok(())
+            })?;
+            offline.env.now = now;
+            for &task in &tasks {
+                offline.raise(
+                    task,
+                    cut.0.get(&task).map_or(Watermark::NONE, |progress| progress.watermark),
+                    &mut out,
+                )?;
+            }
+            offline.commit(&mut out)?;
+            self.fit_memory(&mut offline)?;
+        }
+        let read = Read { records, oldest: out.oldest, now };
+        out.finish().map(|()| read)
+    }
+
+    /// An engine with no state, and with the lookup tables as they are now.
+    fn engine(&self, now: WallTime) -> Result<Offline<'_>, Failure> {
+        let Pipeline { plan, layout, .. } = self.pipeline;
+        let store = || Store::on_disk(Box::new(self.scratch.clone()), &[]).expect("there are no files to open");
+        let layout = Layout { first_widths: layout.widths[..plan.sources.len()].to_vec(), ..layout.clone() };
+        let mut offline = Offline::with_stores(plan, layout, now, store);
+        offline.env.limits = self.limits.clone();
+        // The clock at which a broker judged a timestamp is gone. Dead letters tell of what it refused.
+        offline.env.limits.sinks.iter_mut().for_each(|sink| (sink.max_age, sink.max_ahead) = (i64::MAX, i64::MAX));
+        offline.env.tables = Tables::new(plan, || Ok::<_, Failure>(store()))?;
+        for source in Tables::sources(plan) {
+            let places: Vec<_> = self
+                .pipeline
+                .layout
+                .tasks_of(source)
+                .map(|task| (&*plan.sources[source].topic, task.partition))
+                .collect();
+            let ranges = places.iter().copied().zip(patiently(|| self.cluster.bounds(&places))?).collect();
+            let mut count = 0;
+            topics::read(self.cluster, ranges, |_, record| {
+                offline.load_table(source, record);
+                while self.fetch_schema(&mut offline)? {
+                    offline.load_table(source, record);
+                }
+                count += 1;
+                if count % 4_096 == 0 { self.fit_memory(&mut offline) } else { Ok(()) }
+            })?;
+        }
+        Ok(offline)
+    }
+
+    /// Says whether the last record lacked a schema, so that it must be given again.
+    fn fetch_schema(&self, offline: &mut Offline<'_>) -> Result<bool, Failure> {
+        Ok(offline.env.schemas.wanted.is_some() && patiently(|| schemas::fetch(self.registry, &mut offline.env))?)
+    }
+
+    /// Spills the largest stores until the rest fit. No store may have uncommitted changes.
+    fn fit_memory(&self, offline: &mut Offline<'_>) -> Result<(), Failure> {
+        let of_tasks = offline.tasks.values_mut().flat_map(Task::stores).map(|(_, store)| store);
+        let mut stores: Vec<_> = of_tasks.chain(offline.env.tables.stores()).collect();
+        if let Some(error) = stores.iter().find_map(|store| store.damage()) {
+            return Err(failed(error));
+        }
+        let mut hot: usize = stores.iter().map(|store| store.hot_bytes()).sum();
+        stores.sort_by_key(|store| std::cmp::Reverse(store.hot_bytes()));
+        for store in &mut stores {
+            if hot > self.pipeline.plan.settings.state_memory / 2 {
+                hot -= store.hot_bytes();
+                store.spill().map_err(failed)?;
+            }
+            store.tidy(None, 4 * STEP_BYTES).map_err(failed)?;
+        }
+        self.scratch.keep_state_files(&stores.iter().flat_map(|store| store.files_in_use()).collect());
+        Ok(())
+    }
+}

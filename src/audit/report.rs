@@ -1,0 +1,266 @@
+//! The verdict on each sink, as text and as JSON.
+
+use std::fmt::{self, Write};
+
+use serde::Serialize;
+
+use super::compare::{self, Finding, Tally};
+use super::doubts::{Doubts, Evidence};
+use super::mark::Marks;
+use super::targets::{Rule, Targets};
+use crate::plan::DEAD_LETTERS;
+use crate::plan::sink::SinkKind;
+use crate::worker::Failure;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Report {
+    version: u32,
+    pipeline: String,
+    /// Records recomputed from.
+    records: u64,
+    pub differences: u64,
+    sinks: Vec<Verdict>,
+}
+
+#[derive(Default, Serialize)]
+struct Verdict {
+    name: String,
+    place: String,
+    found: u64,
+    agreed: u64,
+    missing: u64,
+    repeated: u64,
+    different: u64,
+    unexpected: u64,
+    examples: Vec<Example>,
+    not_judged: Vec<String>,
+    /// Whether `agreed` counts keys and not records.
+    #[serde(skip)]
+    by_key: bool,
+    #[serde(skip)]
+    wants_examples: bool,
+}
+
+#[derive(Serialize)]
+struct Example {
+    kind: &'static str,
+    expected: Option<Shown>,
+    found: Option<Shown>,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    record: String,
+    at: Option<String>,
+}
+
+fn word(finding: Finding) -> &'static str {
+    match finding {
+        Finding::Missing => "missing",
+        Finding::Repeated => "repeated",
+        Finding::Different => "different",
+        Finding::Unexpected => "unexpected",
+    }
+}
+
+impl Report {
+    pub fn new(
+        targets: &Targets<'_>,
+        tallies: Vec<Tally>,
+        evidence: &Evidence<'_>,
+        marks: &Marks,
+    ) -> Result<Self, Failure> {
+        let (plan, most) = (targets.plan, evidence.options.examples);
+        let place = format!("topic {}", plan.dead_letter_topic);
+        let (mut sinks, mut letters) = (Vec::new(), Verdict { name: DEAD_LETTERS.into(), place, ..Verdict::default() });
+        for (id, target) in targets.all.iter().enumerate() {
+            let verdict = match target.kind(plan) {
+                None => &mut letters,
+                Some(kind) => {
+                    let names: Vec<_> = target.sinks.iter().map(|&sink| &*plan.sinks[sink].name).collect();
+                    let by_key = target.rule != Rule::Each;
+                    sinks.push(Verdict { name: names.join(", "), place: place_of(kind), by_key, ..Verdict::default() });
+                    sinks.last_mut().expect("just pushed")
+                }
+            };
+            let mut tally = tallies[id].clone();
+            let mut doubts = evidence.doubts(targets, id, &tallies);
+            doubts.loose = doubts.loose.or(marks.blurred.get(&id).map(ToString::to_string));
+            verdict.not_judged.extend(weigh(&mut tally, target.rule, doubts, most));
+            if let Some(skipped) =
+                evidence.found.tables.get(&id).map(|table| table.skipped()).filter(|names| !names.is_empty())
+            {
+                verdict.not_judged.push(format!("the columns that only some records fill: {}", skipped.join(", ")));
+            }
+            verdict.add(&tally, marks, most)?;
+        }
+        let strange = evidence.found.strange_letters;
+        letters.found += strange;
+        letters.not_judged.extend((strange > 0).then(|| format!("{strange} that name no component of this file")));
+        for sink in plan.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Http(_))) {
+            let not_judged = vec!["all of it: an HTTP endpoint cannot be read back".into()];
+            sinks.push(Verdict {
+                name: sink.name.clone(),
+                place: place_of(&sink.kind),
+                not_judged,
+                ..Verdict::default()
+            });
+        }
+        sinks.push(letters);
+        let differences = sinks.iter().flat_map(Verdict::counts).map(|(_, count)| count).sum();
+        Ok(Self {
+            version: VERSION,
+            pipeline: plan.name.clone(),
+            records: evidence.read.records.iter().sum(),
+            differences,
+            sinks,
+        })
+    }
+}
+
+fn place_of(kind: &SinkKind) -> String {
+    match kind {
+        SinkKind::Kafka(sink) => format!("topic {}", sink.topic),
+        SinkKind::Postgres(sink) => format!("table {}", sink.table.written),
+        SinkKind::File(sink) => format!("folder {}", sink.path.display()),
+        SinkKind::Http(_) => "HTTP".into(),
+    }
+}
+
+/// Takes out of a tally the differences that have an honest reason, and says what was not judged.
+fn weigh(tally: &mut Tally, rule: Rule, doubts: Doubts, most: usize) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (count, what) in [
+        (tally.waiting, "that are in files not yet finished"),
+        (tally.changing, "that changed during the audit"),
+        (tally.raced, "that depend on which of several unlike copies a dedup kept"),
+    ] {
+        notes.extend((count > 0).then(|| format!("{count} {what}")));
+    }
+    let absent_first = doubts.absent.iter().find(|(_, most)| *most > 0).map(|(why, _)| why.clone());
+    if rule == Rule::Each && (absent_first.is_some() || doubts.surplus.is_some()) {
+        // The two halves of a pair may have nothing to do with each other.
+        let pairs = tally.cases.remove(&Finding::Different).unwrap_or_default();
+        let halves = pairs.examples.iter();
+        tally.add(
+            Finding::Missing,
+            pairs.count,
+            halves.clone().map(|&pair| compare::Example { found: None, ..pair }),
+            most,
+        );
+        tally.add(
+            Finding::Unexpected,
+            pairs.count,
+            halves.map(|&pair| compare::Example { expected: None, ..pair }),
+            most,
+        );
+    }
+    let mut excuse = |findings: &[Finding], mut room: u64, why: &str| {
+        let mut parts = Vec::new();
+        for finding in findings {
+            let Some(cases) = tally.cases.get_mut(finding) else { continue };
+            let count = cases.count.min(room);
+            (cases.count, room) = (cases.count - count, room - count);
+            parts.extend((count > 0).then(|| format!("{count} {}", word(*finding))));
+        }
+        tally.cases.retain(|_, cases| cases.count > 0);
+        notes.extend((!parts.is_empty()).then(|| format!("{}: {why}", parts.join(", "))));
+    };
+    if let Some(why) = &doubts.loose {
+        excuse(&[Finding::Missing, Finding::Repeated, Finding::Different, Finding::Unexpected], u64::MAX, why);
+    }
+    doubts.absent.iter().for_each(|(why, most)| excuse(&[Finding::Missing, Finding::Different], *most, why));
+    if let Some(why) = &doubts.surplus {
+        let findings = [Finding::Unexpected, Finding::Different, Finding::Repeated];
+        excuse(&findings[..if doubts.repeats { 3 } else { 2 }], u64::MAX, why);
+    }
+    if !tally.has_differences() {
+        let (least, most) = doubts.written;
+        tally.add(Finding::Missing, least.saturating_sub(tally.found + tally.staged), [], 0);
+        tally.add(Finding::Repeated, tally.found.saturating_sub(most), [], 0);
+    }
+    notes
+}
+
+impl Verdict {
+    fn add(&mut self, tally: &Tally, marks: &Marks, most: usize) -> Result<(), Failure> {
+        self.wants_examples = most > 0;
+        self.found += tally.found;
+        self.agreed += tally.agreed;
+        self.missing += tally.count(Finding::Missing);
+        self.repeated += tally.count(Finding::Repeated);
+        self.different += tally.count(Finding::Different);
+        self.unexpected += tally.count(Finding::Unexpected);
+        let show =
+            |at| marks.example(at).map(|[at, record]| Shown { record, at: Some(at).filter(|at| !at.is_empty()) });
+        for (&finding, cases) in &tally.cases {
+            let kind = word(finding);
+            let room = most.saturating_sub(self.examples.iter().filter(|example| example.kind == kind).count());
+            for example in cases.examples.iter().take(room) {
+                let (expected, found) = (example.expected.map(show).transpose()?, example.found.map(show).transpose()?);
+                self.examples.push(Example { kind, expected, found });
+            }
+        }
+        Ok(())
+    }
+
+    fn counts(&self) -> [(&'static str, u64); 4] {
+        [
+            ("missing", self.missing),
+            ("repeated", self.repeated),
+            ("different", self.different),
+            ("unexpected", self.unexpected),
+        ]
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = if self.by_key { "keys agree on their last value" } else { "agree" };
+        let mut line = format!("{} ({}): {} found, {} {what}", self.name, self.place, self.found, self.agreed);
+        let counts = self.counts().into_iter().filter(|(_, count)| *count > 0);
+        counts.clone().try_for_each(|(kind, count)| write!(line, ", {count} {kind}"))?;
+        writeln!(out, "{line}")?;
+        for (kind, _) in counts {
+            let examples = self.examples.iter().filter(|example| example.kind == kind);
+            if self.wants_examples && self.examples.is_empty() {
+                writeln!(out, "  {kind:<10}  by the number of records, which the pipeline's commits also hold")?;
+            }
+            for Example { expected, found, .. } in examples {
+                let labels = match (kind, expected, found) {
+                    (_, Some(_), Some(_)) => ["expected ", "found    "],
+                    ("missing", None, _) => ["", "a revision before "],
+                    _ => ["", ""],
+                };
+                let sides = labels
+                    .into_iter()
+                    .zip([expected, found])
+                    .filter_map(|(label, shown)| Some((label, shown.as_ref()?)));
+                for (kind, (label, Shown { record, at })) in [kind, ""].into_iter().zip(sides) {
+                    writeln!(
+                        out,
+                        "  {kind:<10}  {label}{record}{}",
+                        at.as_ref().map_or(String::new(), |at| format!("  ({at})"))
+                    )?;
+                }
+            }
+        }
+        self.not_judged.iter().try_for_each(|note| writeln!(out, "  not judged  {note}"))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sinks.iter().try_for_each(|verdict| verdict.fmt(out))?;
+        let is_whole = self.sinks.iter().all(|verdict| verdict.not_judged.is_empty());
+        let outcome = match self.differences {
+            0 if is_whole => "no difference".into(),
+            0 => "no difference in what could be judged".into(),
+            1 => "1 difference".into(),
+            count => format!("{count} differences"),
+        };
+        write!(out, "{}: {outcome}, from {} source records", self.pipeline, self.records)
+    }
+}

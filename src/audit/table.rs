@@ -1,0 +1,166 @@
+//! A PostgreSQL sink's rows, found and recomputed, as the text that PostgreSQL itself gives for each value.
+//!
+//! Which columns can be compared is known only when all rows have been recomputed, so both sides wait in a file.
+
+use std::time::Duration;
+
+use super::mark::{DELETED, Mark, Marks, Side, Turn, hash};
+use super::scratch::{Scratch, Spool, read_item};
+use super::targets::{Target, TargetId};
+use crate::engine::rows::SinkRow;
+use crate::model::wire::{Put, Reader};
+use crate::plan::sink::PostgresSink;
+use crate::plan::step::StepKind;
+use crate::plan::{Plan, SinkId};
+use crate::sink::postgres::{Inspector, Value};
+use crate::worker::Failure;
+
+const BLOCK_ROWS: usize = 4_096;
+const BLOCK_BYTES: usize = 4 << 20;
+/// How long a worker gets to finish a prepared transaction.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Table<'p> {
+    config: &'p PostgresSink,
+    inspector: Inspector<'p>,
+    scratch: Scratch,
+    found: Option<Spool>,
+    made: Spool,
+    /// Of each row that the inspector has yet to convert.
+    pending: Vec<(Side, Turn, String)>,
+    pending_bytes: usize,
+    /// For each column, whether any row gave it a value, and whether any left it to the table.
+    is_given: Vec<bool>,
+    is_left: Vec<bool>,
+    /// The columns that are compared, once that is settled.
+    compared: Option<Vec<usize>>,
+    /// The sink's transactions that stayed prepared while the table was read.
+    pub prepared: usize,
+}
+
+fn encode(head: &(Side, Turn, String), deletes: bool, values: &[Value<'_>], out: &mut Vec<u8>) {
+    out.clear();
+    out.extend([head.0 as u8, deletes.into()]);
+    out.put_uint(head.1.lane);
+    out.put_uint(head.1.order);
+    out.put_bytes(head.2.as_bytes());
+    values.iter().for_each(|value| out.put_optional(value.text().map(str::as_bytes)));
+}
+
+impl<'p> Table<'p> {
+    pub fn read(plan: &'p Plan, sink: SinkId, config: &'p PostgresSink, scratch: &Scratch) -> Result<Self, Failure> {
+        let inspector = Inspector::connect(&plan.name, &plan.sinks[sink].name, config)?;
+        let prepared = inspector.wait_for_prepared(PATIENCE)?;
+        let (mut found, mut bytes, head) =
+            (scratch.spool()?, Vec::new(), (Side::Found, Turn::default(), String::new()));
+        inspector.scan(|values| {
+            encode(&head, false, values, &mut bytes);
+            found.write_item(&bytes)
+        })?;
+        let none = vec![false; inspector.columns().count()];
+        Ok(Self {
+            config,
+            inspector,
+            scratch: scratch.clone(),
+            found: Some(found),
+            made: scratch.spool()?,
+            pending: Vec::new(),
+            pending_bytes: 0,
+            is_given: none.clone(),
+            is_left: none,
+            compared: None,
+            prepared,
+        })
+    }
+
+    pub fn add(&mut self, row: &SinkRow<'_>, side: Side, turn: Turn, place: String) -> Result<(), Failure> {
+        self.inspector.add(self.pending.len(), row);
+        self.pending.push((side, turn, place));
+        self.pending_bytes += row.payload.len() + row.record.size();
+        if self.pending.len() >= BLOCK_ROWS || self.pending_bytes >= BLOCK_BYTES { self.convert() } else { Ok(()) }
+    }
+
+    fn convert(&mut self) -> Result<(), Failure> {
+        let mut bytes = Vec::new();
+        self.inspector.convert(|index, deletes, values| {
+            for (column, value) in values.iter().enumerate().filter(|_| !deletes) {
+                self.is_given[column] |= !matches!(value, Value::Left | Value::Absent);
+                self.is_left[column] |= matches!(value, Value::Left);
+            }
+            encode(&self.pending[index], deletes, values, &mut bytes);
+            self.made.write_item(&bytes)
+        })?;
+        self.pending.clear();
+        self.pending_bytes = 0;
+        Ok(())
+    }
+
+    /// The columns that some rows fill and others leave as they are, or to a default.
+    pub fn skipped(&self) -> Vec<&str> {
+        let columns = self.inspector.columns().enumerate();
+        columns.filter(|(at, _)| self.is_given[*at] && self.is_left[*at]).map(|(_, name)| name).collect()
+    }
+
+    /// Whether a column holds a window's revision, which depends on timing.
+    fn is_revision(&self, name: &str) -> bool {
+        let mut columns = self.config.columns.iter();
+        match columns.find(|(column, _)| column.eq_ignore_ascii_case(name)) {
+            Some((_, expr)) => expr.text().contains("revision") || expr.text().contains("kafka_value"),
+            None => name == "revision",
+        }
+    }
+
+    /// Turns the rows that wait into marks.
+    pub fn finish(
+        &mut self,
+        plan: &Plan,
+        (id, target): (TargetId, &Target<'_>),
+        marks: &mut Marks,
+    ) -> Result<(), Failure> {
+        self.convert()?;
+        let names: Vec<_> = self.inspector.columns().collect();
+        let is_numbered =
+            target.flow.revised.is_some_and(|(step, _)| matches!(plan.steps[step].kind, StepKind::Window(_)));
+        let is_known = |&at: &usize| !(self.is_left[at] || (is_numbered && self.is_revision(names[at])));
+        // With no rows to go by, every column is shown.
+        let is_used = |&at: &usize| self.is_given[at] || !self.is_given.contains(&true);
+        let compared =
+            self.compared.clone().unwrap_or_else(|| (0..names.len()).filter(is_known).filter(is_used).collect());
+        let identity = match self.inspector.key() {
+            [] => compared.iter().copied().filter(|&at| target.fields.contains(&names[at])).collect(),
+            key => key.to_vec(),
+        };
+        let (mut bytes, mut shown) = (Vec::new(), Vec::new());
+        for mut spool in self.found.take().into_iter().chain([std::mem::replace(&mut self.made, self.scratch.spool()?)])
+        {
+            spool.flush()?;
+            let mut rows = spool.from(0);
+            while read_item(&mut rows, &mut bytes)? {
+                const OWN: &str = "this process wrote the row";
+                let mut reader = Reader(&bytes);
+                let [side, deletes] = reader.array().expect(OWN);
+                let turn = Turn { lane: reader.uint().expect(OWN), order: reader.uint().expect(OWN) };
+                let place = reader.text().expect(OWN);
+                let values: Vec<_> = names.iter().map(|_| reader.optional().expect(OWN)).collect();
+                let of = |columns: &[usize]| hash(columns.iter().map(|&at| values[at]));
+                let (content, columns) = if deletes == 1 { (DELETED, &identity) } else { (of(&compared), &compared) };
+                shown.clear();
+                for &at in columns {
+                    shown.extend([&b", "[..], names[at].as_bytes(), b"=", values[at].unwrap_or(b"NULL")].concat());
+                }
+                let shown = [if deletes == 1 { &b"no row with "[..] } else { b"" }, shown.get(2..).unwrap_or_default()];
+                let mark = Mark {
+                    target: id,
+                    identity: of(&identity),
+                    side: Side::ALL[usize::from(side)],
+                    turn,
+                    content,
+                    example: 0,
+                };
+                marks.push(target.rule, mark, place, &shown)?;
+            }
+        }
+        self.compared = Some(compared);
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! `semel check`.
+
+use std::path::PathBuf;
+
+use super::{file, logs, print};
+use crate::daemon::{edit, start};
+use crate::kafka::{Cluster, topics};
+use crate::plan::{Plan, Purpose};
+use crate::registry;
+use crate::sink::{self, Occasion};
+use crate::worker::Failure;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The pipeline file
+    file: PathBuf,
+    /// Also check the cluster's topics, replicas and settings, the sinks, the registry, and what an edit does to stored state
+    #[arg(long)]
+    connect: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let plan = file::load(&arguments.file, Purpose::Connect)?;
+    if arguments.connect {
+        let outcomes = [check_cluster(&plan), sink::probe(&plan, Occasion::Check), registry::probe(&plan)];
+        let failures = outcomes.into_iter().filter_map(Result::err);
+        failures.reduce(|first, next| Failure::Unfit(format!("{first}\n{next}"))).map_or(Ok(()), Err)?;
+    }
+    print(&format!("{} is fine", arguments.file.display()))
+}
+
+fn warn(message: &str) {
+    logs::tell(tracing::Level::WARN, "warning: ", message);
+}
+
+fn check_cluster(plan: &Plan) -> Result<(), Failure> {
+    let cluster = start::connect(plan)?;
+    let (found, findings) = start::patiently(|| start::rehearse(&cluster))?;
+    findings.iter().for_each(|finding| warn(&finding.to_string()));
+    for (name, used) in topics::of(plan) {
+        let Some(facts) = found.topics.get(name) else {
+            if !used.is_kafkas() {
+                print(&format!("topic {name}: `semel run` will create it"))?;
+            }
+            continue;
+        };
+        let replicas = facts.partitions.iter().map(|partition| partition.replicas.len()).min().unwrap_or(0);
+        let minimum = facts.config.as_ref().and_then(|config| config.get("min.insync.replicas"));
+        let minimum = minimum.map_or(String::new(), |minimum| format!(", min.insync.replicas {minimum}"));
+        print(&format!("topic {name}: partitions {}, replication factor {replicas}{minimum}", facts.partitions.len()))?;
+    }
+    check_edit(&cluster)
+}
+
+fn check_edit(cluster: &Cluster<'_>) -> Result<(), Failure> {
+    let Some(found) = start::patiently(|| edit::pending(cluster))? else { return Ok(()) };
+    let edit::Assessment { edit, obstacles, .. } = start::patiently(|| edit::assess(cluster, &found, &[]))?;
+    print("this file differs from the one in force:")?;
+    edit.changes.iter().try_for_each(|change| print(&format!("  {change}")))?;
+    let mut refusals = edit.refusals;
+    if start::patiently(|| cluster.members())?.is_empty() {
+        refusals.extend(obstacles);
+    } else {
+        // Work in progress is no reason to refuse a pipeline that has yet to be stopped.
+        print("stop every process of the pipeline with SIGTERM before you start this file")?;
+        obstacles.iter().for_each(|obstacle| warn(&format!("if it ended this instant: {obstacle}")));
+    }
+    match refusals.is_empty() {
+        true => print("every step that the file keeps also keeps its state"),
+        false => Err(Failure::Unfit(refusals.join("\n"))),
+    }
+}

@@ -1,0 +1,119 @@
+//! The workers of one process, each on a thread.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::{Builder, Scope, ScopedJoinHandle};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Daemon;
+use super::start::{self, Ready};
+use super::watch::Ending;
+use crate::kafka::{KafkaLog, Seat};
+use crate::plan::{Role, StageId};
+use crate::worker::ports::Log;
+use crate::worker::{Failure, Fault, Parts, Worker};
+
+/// An expression may nest as deep as a record does.
+const STACK_BYTES: usize = 16 << 20;
+
+pub struct Crew<'s, 'p> {
+    daemon: &'p Daemon<'p>,
+    tasks: usize,
+    threads: Vec<ScopedJoinHandle<'s, Option<KafkaLog<'p>>>>,
+}
+
+/// The stages of each worker. An outbox has a worker to itself, so that a slow receiver holds up nothing else.
+fn shares(daemon: &Daemon<'_>, ready: &Ready<'_>) -> Vec<Vec<StageId>> {
+    let stages = &daemon.plan.stages;
+    let (outboxes, others): (Vec<_>, Vec<_>) =
+        (0..stages.len()).partition(|&stage| matches!(stages[stage].nodes[0].role, Role::Deliver(_)));
+    let tasks = others.iter().map(|&stage| ready.pipeline.layout.widths[stage] as usize).sum();
+    let workers = std::iter::repeat_n(others, daemon.options.workers.min(tasks));
+    workers.chain(outboxes.into_iter().map(|stage| vec![stage])).collect()
+}
+
+impl<'s, 'p> Crew<'s, 'p> {
+    pub fn start(scope: &'s Scope<'s, 'p>, daemon: &'p Daemon<'p>, ready: &'p Ready<'p>) -> Self {
+        let (plan, layout) = (daemon.plan, &ready.pipeline.layout);
+        let shares = shares(daemon, ready);
+        let topics: Vec<_> = plan.stages.iter().map(|stage| &stage.topic).zip(&layout.widths).collect();
+        let memory = plan.settings.state_memory / shares.iter().filter(|stages| stages[0] == 0).count();
+        daemon.shutdown.set_working(true);
+        let spawn = |(number, stages): (usize, Vec<StageId>)| {
+            let shape = xxh3_64(format!("{topics:?} {stages:?}").as_bytes()) >> 40;
+            let seat = Seat {
+                member_id: Seat::member_id(&daemon.instance, number, shape),
+                transactional_id: format!("{}.{}.{number}", plan.name, daemon.instance),
+                stages,
+            };
+            let name = format!("worker {number}");
+            daemon.board.reports.expect(&name);
+            let thread = Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| work(daemon, ready, &name, &seat, memory)));
+                let crashed = |_| Err(Failure::Failed(format!("{name} met a bug in semel; nothing is lost")));
+                outcome.unwrap_or_else(crashed).map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
+            });
+            let failed = |error| daemon.shutdown.begin(Err(Failure::Failed(format!("cannot start a worker: {error}"))));
+            thread.map_err(failed).ok()
+        };
+        Self {
+            daemon,
+            tasks: layout.tasks().count(),
+            threads: shares.into_iter().enumerate().filter_map(spawn).collect(),
+        }
+    }
+
+    /// Waits for each worker's last commit.
+    pub fn stop(self, ending: &Ending) {
+        self.daemon.board.update(|orders| orders.stop = true);
+        let mut logs: Vec<_> = self.threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect();
+        // Among others, a process that is stopped keeps its seats, so that a restart moves no state.
+        let is_alone = logs.iter().map(KafkaLog::tasks).sum::<usize>() >= self.tasks;
+        if is_alone || *ending != Ending::Stopped || self.daemon.shutdown.outcome().is_err() {
+            std::thread::scope(|scope| logs.iter_mut().for_each(|log| _ = scope.spawn(move || log.leave())));
+        }
+        if *ending != Ending::Widened {
+            std::mem::forget(logs);
+        }
+        self.daemon.shutdown.set_working(false);
+    }
+}
+
+fn work<'p>(
+    daemon: &'p Daemon<'p>,
+    Ready { pipeline, limits, .. }: &'p Ready<'p>,
+    name: &str,
+    seat: &Seat,
+    memory: usize,
+) -> Result<KafkaLog<'p>, Failure> {
+    let log = start::for_as_long_as_it_takes(|| KafkaLog::new(pipeline, &daemon.cluster, seat, limits))?;
+    let mut worker = Worker::new(Parts {
+        name: name.into(),
+        pipeline,
+        log,
+        sinks: daemon.sinks.instances(),
+        cache: &daemon.cache,
+        clock: &daemon.clock,
+        board: &daemon.board,
+        limits: limits.clone(),
+        memory,
+    })
+    .with_registry(daemon.registry.as_ref().map(|client| client as _));
+    let mut outcome = Ok(());
+    while outcome.is_ok() && !daemon.board.orders().stop {
+        outcome = worker.run_once();
+    }
+    let closed = outcome.map_err(Fault::Fatal).and_then(|()| worker.close());
+    let mut log = worker.into_log();
+    if let Err(fault) = closed {
+        match fault {
+            Fault::Fatal(failure) => daemon.shutdown.begin(Err(failure)),
+            fault => {
+                tracing::warn!("{name} could not make a last commit; the next start does that work again: {fault}")
+            }
+        }
+        // An open transaction would block every reader until it timed out.
+        _ = log.fence();
+    }
+    Ok(log)
+}

@@ -1,0 +1,148 @@
+//! Puts an edited file in force, once the pipeline has stopped and nothing would be lost or misread.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::start;
+use crate::kafka::standstill::{self, Standstill};
+use crate::kafka::{Cluster, control};
+use crate::plan::edit::Edit;
+use crate::plan::outline::Outline;
+use crate::worker::checkpoint::Checkpoint;
+use crate::worker::control::Control;
+use crate::worker::{Failure, Fault};
+
+const FINISH_FIRST: &str = "run the file as it was with `semel run --until-end`, in one process, and then this one";
+
+pub struct Assessment {
+    pub edit: Edit,
+    /// Work in progress that the edit would strand, each with the ways forward.
+    pub obstacles: Vec<String>,
+    standstill: Standstill,
+}
+
+/// The control record and the plan in force, if that is not this file's.
+pub fn pending(cluster: &Cluster<'_>) -> Result<Option<(Control, Outline)>, Fault> {
+    let Some(control) = control::find(cluster)? else { return Ok(None) };
+    control.check_not_resetting(&cluster.plan.name)?;
+    Ok(control.outline.clone().filter(|outline| *outline != cluster.plan.outline).map(|outline| (control, outline)))
+}
+
+/// Whether a sink may have something prepared or staged for a task.
+pub(super) fn is_open(checkpoint: &Checkpoint, sink: &str) -> bool {
+    checkpoint.open.contains(sink) || checkpoint.handles.contains_key(sink)
+}
+
+/// Judges the edit, and changes nothing. What the `abandoned` sinks leave behind is no obstacle.
+pub fn assess(
+    cluster: &Cluster<'_>,
+    (control, old): &(Control, Outline),
+    abandoned: &[String],
+) -> Result<Assessment, Fault> {
+    let new = &cluster.plan.outline;
+    let standstill = Standstill::read(cluster, control.all_stages())?;
+    if let Some(why) = standstill.unreadable.first() {
+        return Err(Fault::unfit(why));
+    }
+    let mut stored = BTreeMap::new();
+    for (name, stage) in &standstill.stages {
+        let has_run = standstill.checkpoints_of(name).next().is_some();
+        if has_run || (!stage.upstream.is_empty() && standstill.has_unread(cluster, name)?) {
+            stored.insert(&**name, stage);
+        }
+    }
+    let (edit, mut obstacles) = (Edit::new(old, &stored, new), Vec::new());
+    for (stage, fate) in &edit.must_be_empty {
+        let is_abandoned = stage.strip_prefix("sink.").is_some_and(|sink| abandoned.iter().any(|name| name == sink));
+        if !is_abandoned && standstill.has_unread(cluster, stage)? {
+            let (topic, sink) = (&old.stages[stage].topic, stage.strip_prefix("sink."));
+            let or = sink.map_or(String::new(), |sink| format!("; or give them up with `--abandon-sink {sink}`"));
+            obstacles.push(format!(
+                "records for {stage} are waiting in topic {topic}, and {fate}\n  fix: {FINISH_FIRST}{or}"
+            ));
+        }
+    }
+    let open = edit.must_be_closed.iter().filter(|(stage, sink)| {
+        !abandoned.contains(sink) && standstill.checkpoints_of(stage).any(|checkpoint| is_open(checkpoint, sink))
+    });
+    obstacles.extend(open.map(|(_, sink)| sink).collect::<BTreeSet<_>>().into_iter().map(|sink| {
+        format!(
+            "sink {sink} was not stopped cleanly, so it may have work prepared or staged that only it can finish\n  \
+             fix: {FINISH_FIRST}; or, if its database or folder is gone for good, add `--abandon-sink {sink}`"
+        )
+    }));
+    // The stages decide which task a dead letter is for.
+    let entries = |outline: &Outline| {
+        let stages = outline.stages.iter().map(|(name, stage)| (name.clone(), stage.entries.clone()));
+        (stages.collect::<Vec<_>>(), outline.dead_letter_topic.clone())
+    };
+    if is_replaying(control, &standstill) && entries(old) != entries(new) {
+        obstacles.push(format!("a replay of dead letters is not finished\n  fix: {FINISH_FIRST}"));
+    }
+    Ok(Assessment { edit, obstacles, standstill })
+}
+
+fn is_replaying(control: &Control, standstill: &Standstill) -> bool {
+    let served = |task| standstill.checkpoints.get(task).map_or(0, |checkpoint| checkpoint.replayed.served);
+    control.replay.tasks.iter().any(|task| served(task) < control.replay.number)
+}
+
+/// Returns once this file's plan is in force, or none is.
+pub fn adopt(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<(), Failure> {
+    let Some(found) = start::patiently(|| pending(cluster))? else { return Ok(()) };
+    // A file that cannot run must not get in the way of the one that can, and need not wait to be told so.
+    start::patiently(|| start::rehearse(cluster))?;
+    let Assessment { edit, .. } = start::patiently(|| assess(cluster, &found, abandoned))?;
+    if !edit.refusals.is_empty() {
+        return Err(Failure::Unfit(edit.refusals.join("\n")));
+    }
+    start::patiently(|| {
+        // Another process with this same file may get there first.
+        let is_done = || Ok(pending(cluster)?.is_none());
+        if let Some(instances) = standstill::wait_for_stop(cluster, found.0.session_timeout, is_done)? {
+            return Err(Fault::unfit(format!(
+                "{} is running with a different file, as instance {instances}:\n  {}\n  \
+                 fix: stop every process of the pipeline, and then start this file",
+                cluster.plan.name,
+                edit.changes.join("\n  ")
+            )));
+        }
+        pending(cluster)?.map_or(Ok(()), |found| put_in_force(cluster, &found, abandoned))
+    })
+}
+
+fn put_in_force(cluster: &Cluster<'_>, found: &(Control, Outline), abandoned: &[String]) -> Result<(), Fault> {
+    let Assessment { edit, obstacles, mut standstill } = assess(cluster, found, abandoned)?;
+    if !(edit.refusals.is_empty() && obstacles.is_empty()) {
+        return Err(Fault::unfit([edit.refusals, obstacles].concat().join("\n")));
+    }
+    let (plan, mut control) = (cluster.plan, found.0.clone());
+    control.retired = standstill.stages.clone();
+    control.retired.retain(|name, stage| {
+        !plan.outline.stages.contains_key(name) && stage.own_topics().any(|topic| standstill.widths.contains_key(topic))
+    });
+    for (sender, receiver) in &edit.new_senders {
+        let floor = control.floors.entry(sender.clone()).or_default();
+        *floor = standstill.checkpoints_of(receiver).map(|stored| stored.progress.watermark).fold(*floor, Ord::max);
+    }
+    if !is_replaying(&control, &standstill) {
+        control.replay.tasks.clear();
+    }
+    let (old, new) = (&found.1, &plan.outline);
+    control
+        .edited
+        .extend(new.components.keys().filter(|&key| old.components.get(key) != new.components.get(key)).cloned());
+    (control.outline, control.session_timeout) = (Some(plan.outline.clone()), plan.settings.session_timeout);
+    let mut rewritten = BTreeSet::new();
+    for (stage, sink) in &edit.must_be_closed {
+        for (task, checkpoint) in &mut standstill.checkpoints {
+            if task.0 == *stage && is_open(checkpoint, sink) {
+                checkpoint.open.remove(sink);
+                checkpoint.handles.remove(sink);
+                rewritten.insert(task.clone());
+            }
+        }
+    }
+    standstill.change(cluster, (Some(&found.0), &control), &rewritten)?;
+    edit.changes.iter().for_each(|change| tracing::info!("the file was edited: {change}"));
+    Ok(())
+}

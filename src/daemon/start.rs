@@ -1,0 +1,172 @@
+//! All that comes before the first record: the durability check, the topics and the control record.
+
+use std::time::{Duration, Instant};
+
+use super::settle;
+use crate::engine::limits::Limits;
+use crate::kafka::cluster::Inspection;
+use crate::kafka::durability::{self, Finding};
+use crate::kafka::topics::{self, Use};
+use crate::kafka::{Cluster, control};
+use crate::plan::Plan;
+use crate::worker::{Failure, Fault, Pipeline};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A pipeline whose topics exist and are fit.
+pub struct Ready<'p> {
+    pub pipeline: Pipeline<'p>,
+    pub limits: Limits,
+    pub findings: Vec<Finding>,
+}
+
+pub fn connect(plan: &Plan) -> Result<Cluster<'_>, Failure> {
+    patiently(|| Cluster::connect(plan))
+}
+
+/// Tries `work` again for a while. What has not mended by then is exit code 3.
+pub fn patiently<T>(work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
+    retry(Some(PATIENCE), work)
+}
+
+/// Once a pipeline runs, it waits for the cluster.
+pub(super) fn for_as_long_as_it_takes<T>(work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
+    retry(None, work)
+}
+
+fn retry<T>(patience: Option<Duration>, mut work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
+    let (started, mut said) = (Instant::now(), Instant::now());
+    loop {
+        let (tried, outcome) = (Instant::now(), work());
+        // Another process took the lock, most likely, and needs as long with it as this one did.
+        let turn =
+            if matches!(outcome, Err(Fault::Abort(_))) { tried.elapsed().min(PATIENCE / 6) } else { Duration::ZERO };
+        match outcome {
+            Ok(done) => return Ok(done),
+            Err(Fault::Fatal(failure)) => return Err(failure),
+            Err(fault) if patience.is_some_and(|patience| started.elapsed() > patience + 12 * turn) => {
+                return Err(Failure::Unfit(fault.to_string()));
+            }
+            Err(fault) if said.elapsed() > Duration::from_secs(5) => {
+                tracing::warn!("waiting: {fault}");
+                said = Instant::now();
+            }
+            Err(fault) => tracing::debug!("waiting: {fault}"),
+        }
+        // At random, so that two processes that want the lock do not keep taking it from each other.
+        let pause = (started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1));
+        std::thread::sleep(pause.max(2 * turn).mul_f64(0.5 + fastrand::f64()));
+    }
+}
+
+/// The durability check. It changes nothing, except that a new cluster is led to make its own two topics.
+pub fn check(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
+    let judge = |found: Inspection| {
+        let findings = durability::judge(cluster.plan, &found);
+        durability::refusal(&findings).map_or(Ok((found, findings)), |why| Err(Fault::unfit(why)))
+    };
+    let (found, findings) = judge(cluster.inspect()?)?;
+    let is_missing = |topic| !found.topics.contains_key(topic) && !found.hidden.contains(topic);
+    if !is_missing(topics::TRANSACTIONS) && !is_missing(topics::OFFSETS) {
+        return Ok((found, findings));
+    }
+    let config = found.brokers.first().and_then(|&broker| cluster.broker_config(broker)).unwrap_or_default();
+    for (topic, setting) in [
+        (topics::TRANSACTIONS, "transaction.state.log.replication.factor"),
+        (topics::OFFSETS, "offsets.topic.replication.factor"),
+    ] {
+        let (factor, brokers) = (config.get(setting).and_then(|factor| factor.parse().ok()), found.brokers.len());
+        if let Some(factor) = factor.filter(|&factor: &usize| factor > brokers && is_missing(topic)) {
+            return Err(Fault::unfit(format!(
+                "Kafka cannot make its topic {topic}: {setting} is {factor}, and the number of brokers is {brokers}\n  \
+                 fix: add brokers, or lower that setting (and transaction.state.log.min.isr) on the brokers"
+            )));
+        }
+    }
+    control::start_transactions(cluster)?;
+    cluster.committed(&[(&cluster.plan.control_topic, 0)]).or_else(|fault| match fault {
+        Fault::Fatal(_) => Err(fault),
+        _ => Ok(Vec::new()),
+    })?;
+    let mut found = cluster.inspect()?;
+    if !found.topics.contains_key(topics::TRANSACTIONS) {
+        found.hidden.insert(topics::TRANSACTIONS.into());
+    }
+    judge(found)
+}
+
+/// The durability check, and whether stored state fits the topics. It changes no more than [`check`].
+pub fn rehearse(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
+    let (found, findings) = check(cluster)?;
+    control::find(cluster)?.map_or(Ok(()), |mut control| settle::fit(cluster.plan, &found, &mut control))?;
+    Ok((found, findings))
+}
+
+/// Checks the cluster, and creates the missing topics whose width does not depend on the control record.
+pub(super) fn create_first_topics(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
+    let (found, findings) = check(cluster)?;
+    match create(cluster, &found, |used| (!matches!(used, Use::Shuffle | Use::State(_))).then_some(1))? {
+        true => check(cluster),
+        false => Ok((found, findings)),
+    }
+}
+
+/// Checks the cluster, creates what is missing, and settles what a first start settles.
+pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<Ready<'p>, Fault> {
+    let plan = cluster.plan;
+    let (mut found, mut findings) = create_first_topics(cluster)?;
+    let control = control::update(cluster, |stored| settle::settle(cluster, &found, stored))?;
+    let layout = control.layout(plan, &settle::source_widths(plan, &found));
+    let mut changed = create(cluster, &found, |used| match used {
+        Use::State(stage) => Some(layout.widths[stage]),
+        _ => Some(control.shuffle_partitions),
+    })?;
+    for (stage, &width) in plan.stages.iter().zip(&layout.widths) {
+        if let Some(has) = found.width(&stage.topic).filter(|&has| has != width) {
+            return Err(Fault::unfit(format!(
+                "topic {} has {has} partitions, and the pipeline's state is spread over {width}\n  \
+                 fix: start over with `semel reset`; an internal topic must never be widened",
+                stage.topic
+            )));
+        }
+        if found.width(&stage.state_topic).is_some_and(|has| has < width) {
+            cluster.widen(&stage.state_topic, width)?;
+            changed = true;
+        }
+    }
+    if changed {
+        let is_wide = |found: &Inspection| {
+            plan.stages.iter().zip(&layout.widths).all(|(stage, &width)| found.width(&stage.state_topic) >= Some(width))
+        };
+        (found, findings) = check(cluster)?;
+        if !is_wide(&found) {
+            return Err(Fault::Retry("a state topic has yet to get its new partitions".into()));
+        }
+    }
+    Ok(Ready { limits: found.limits(plan), findings, pipeline: Pipeline { plan, layout, control } })
+}
+
+/// Creates the missing topics that `width` gives a width for, waits until they have leaders, and says if there were any.
+fn create(cluster: &Cluster<'_>, found: &Inspection, width: impl Fn(Use) -> Option<i32>) -> Result<bool, Fault> {
+    let missing = topics::of(cluster.plan).into_iter().filter(|(name, _)| !found.topics.contains_key(*name));
+    let new: Vec<_> =
+        missing.filter_map(|(name, used)| topics::recipe(cluster.plan, name, used, width(used)?)).collect();
+    if new.is_empty() {
+        return Ok(false);
+    }
+    cluster.create(&new)?;
+    let started = Instant::now();
+    loop {
+        let found = cluster.describe()?;
+        let is_led = |name| {
+            found.topics.get(name).is_some_and(|facts| facts.partitions.iter().all(|facts| facts.leader.is_some()))
+        };
+        match new.iter().find(|topic| !is_led(&topic.name)) {
+            None => return Ok(true),
+            Some(topic) if started.elapsed() > Duration::from_secs(5) => {
+                return Err(Fault::Retry(format!("the new topic {} has no leader yet", topic.name)));
+            }
+            Some(_) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}

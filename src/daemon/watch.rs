@@ -1,0 +1,300 @@
+//! Watches the cluster for the workers: where every task stands, whether the topics are still fit, and whether the
+//! run is over.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::start::{self, Ready};
+use super::{Daemon, Progress};
+use crate::engine::TaskId;
+use crate::kafka::cluster::{Isolation, Place};
+use crate::kafka::durability::{self, Finding};
+use crate::kafka::{Seat, control};
+use crate::worker::board::{Standing, Survey};
+use crate::worker::checkpoint::Note;
+use crate::worker::finish::{self, Finish};
+use crate::worker::ports::Clock;
+use crate::worker::status::Activity;
+use crate::worker::{Failure, Fault, Pipeline};
+
+/// All in milliseconds.
+const STEP: i64 = 25;
+const INSPECT_INTERVAL: i64 = 5_000;
+const TRIM_INTERVAL: i64 = 5_000;
+const COMPLAINT_DELAY: i64 = 2_000;
+const COMPLAINT_INTERVAL: i64 = 30_000;
+/// How long the stages after a halted one get to catch up. Other processes may keep them busy for ever.
+const HALT_PATIENCE: i64 = 10_000;
+/// How long the local state of a task that has moved is kept, in case it comes back.
+const SHELF_LIFE: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    Finished,
+    /// A source has more partitions, and the workers must start again to take them in.
+    Widened,
+}
+
+pub struct Watch<'a> {
+    daemon: &'a Daemon<'a>,
+    pipeline: &'a Pipeline<'a>,
+    progress: Progress<'a>,
+    tasks: Vec<TaskId>,
+    findings: Vec<Finding>,
+    finish: Finish,
+    /// The end of the control topic when it was last read.
+    control_end: Option<i64>,
+    /// What each shuffle's task has been trimmed to, and where each source's task was at the start.
+    trimmed: BTreeMap<TaskId, i64>,
+    firsts: BTreeMap<TaskId, i64>,
+    /// The ticks at which each of these is next due.
+    survey_due: i64,
+    inspection_due: i64,
+    trim_due: i64,
+    halt_due: Option<i64>,
+    /// While Kafka does not answer: when to say so, and whether that has been done.
+    complaint: Option<(i64, bool)>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(daemon: &'a Daemon<'a>, ready: &'a Ready<'a>, progress: Progress<'a>) -> Self {
+        let ticks = daemon.clock.ticks();
+        let mut watch = Self {
+            daemon,
+            pipeline: &ready.pipeline,
+            progress,
+            tasks: ready.pipeline.layout.tasks().collect(),
+            findings: Vec::new(),
+            finish: Finish::default(),
+            control_end: None,
+            trimmed: BTreeMap::new(),
+            firsts: BTreeMap::new(),
+            survey_due: ticks,
+            inspection_due: ticks + INSPECT_INTERVAL,
+            trim_due: ticks + TRIM_INTERVAL,
+            halt_due: None,
+            complaint: None,
+        };
+        watch.note_findings(ready.findings.clone());
+        watch
+    }
+
+    pub fn until_the_end(mut self) -> Ending {
+        let Daemon { shutdown, clock, .. } = self.daemon;
+        while !shutdown.has_begun() {
+            match self.look() {
+                Ok(Some(ending)) => return ending,
+                Ok(None) => {}
+                Err(Fault::Fatal(failure)) => shutdown.begin(Err(failure)),
+                Err(fault) => self.complain(&fault),
+            }
+            clock.sleep((self.survey_due - clock.ticks()).clamp(STEP, 4 * STEP));
+        }
+        Ending::Stopped
+    }
+
+    /// A leader that is just moving, or a topic that is just new, is not worth a word.
+    fn complain(&mut self, fault: &Fault) {
+        let ticks = self.daemon.clock.ticks();
+        let (due, said) = self.complaint.get_or_insert((ticks + COMPLAINT_DELAY, false));
+        if ticks >= *due {
+            tracing::warn!("waiting for Kafka: {fault}");
+            (*due, *said) = (ticks + COMPLAINT_INTERVAL, true);
+        }
+    }
+
+    fn look(&mut self) -> Result<Option<Ending>, Fault> {
+        let ticks = self.daemon.clock.ticks();
+        if let Some((_, why)) = &self.daemon.board.orders().halted
+            && ticks >= *self.halt_due.get_or_insert(ticks + HALT_PATIENCE)
+        {
+            return Err(Fault::Fatal(Failure::Failed(why.clone())));
+        }
+        if ticks >= self.inspection_due {
+            self.inspection_due = ticks + INSPECT_INTERVAL / 5;
+            if self.inspect()? {
+                return Ok(Some(Ending::Widened));
+            }
+        }
+        if ticks < self.survey_due {
+            return Ok(None);
+        }
+        self.survey_due = ticks + self.survey_interval();
+        self.survey()?;
+        if self.complaint.take().is_some_and(|(_, said)| said) {
+            tracing::info!("Kafka answers again");
+        }
+        if ticks >= self.trim_due {
+            self.trim_due = ticks + TRIM_INTERVAL;
+            self.daemon.cache.sweep(SHELF_LIFE);
+            self.trim_shuffles();
+        }
+        self.check_end()
+    }
+
+    /// Says whether a source has been widened.
+    fn inspect(&mut self) -> Result<bool, Fault> {
+        let (plan, found) = (self.pipeline.plan, self.daemon.cluster.inspect()?);
+        self.note_findings(durability::judge(plan, &found));
+        if self.daemon.board.orders().hold.is_some() {
+            return Ok(false);
+        }
+        self.inspection_due = self.daemon.clock.ticks() + INSPECT_INTERVAL;
+        let mut sources = plan.sources.iter().zip(&self.pipeline.layout.widths);
+        let widened = sources.find(|(source, width)| found.width(&source.topic) > Some(**width));
+        Ok(widened.inspect(|(source, _)| tracing::info!("topic {} has new partitions", source.topic)).is_some())
+    }
+
+    fn note_findings(&mut self, findings: Vec<Finding>) {
+        findings
+            .iter()
+            .filter(|finding| !self.findings.contains(finding))
+            .for_each(|finding| tracing::warn!("{finding}"));
+        let is_mended = |old: &&Finding| findings.iter().all(|new| new.topic != old.topic);
+        self.findings.iter().filter(is_mended).for_each(|old| tracing::info!("topic {} is fine again", old.topic));
+        let unfit = findings.iter().find(|finding| finding.unfit);
+        let hold = unfit.map(|finding| format!("topic {} {}", finding.topic, finding.what));
+        self.daemon.board.update(|orders| orders.hold = hold);
+        self.findings = findings;
+    }
+
+    fn survey_interval(&self) -> i64 {
+        let (orders, plan) = (self.daemon.board.orders(), self.pipeline.plan);
+        let has_backlog = orders.survey.tasks.values().any(|standing| !standing.has_reached(standing.end - 1));
+        let wanted = match orders.run.is_some() || orders.halted.is_some() {
+            true => 100,
+            false if has_backlog => 250,
+            false => 1_000,
+        };
+        let idles =
+            plan.sources.iter().filter(|source| !source.peers.is_empty()).filter_map(|source| source.idle_after);
+        idles.fold(wanted, |wanted, idle_after| wanted.min(idle_after / 2)).max(2 * STEP)
+    }
+
+    fn place(&self, task: TaskId) -> Place<'a> {
+        (&self.pipeline.plan.stages[task.stage].topic, task.partition)
+    }
+
+    fn survey(&mut self) -> Result<(), Fault> {
+        let Daemon { cluster, board, clock, plan, .. } = self.daemon;
+        let (taken, mut places) = (clock.ticks(), self.tasks.iter().map(|&task| self.place(task)).collect::<Vec<_>>());
+        // In this order: all that a committed task wrote then lies before the ends.
+        let committed = cluster.committed(&places)?;
+        places.push((&plan.control_topic, 0));
+        let ends = cluster.ends(&places, Isolation::Uncommitted)?;
+        let tasks = self.tasks.iter().zip(committed).zip(&ends).map(|((&task, committed), &end)| {
+            let committed = committed.and_then(|committed| Some((committed.offset, Note::of(&committed)?)));
+            (task, Standing { committed, end })
+        });
+        let survey = Survey { taken, tasks: tasks.collect() };
+        board.update(|orders| orders.survey = survey);
+        if self.control_end != ends.last().copied() {
+            let (control, end) = control::read(cluster)?;
+            if let Some(control) = &control {
+                control.admits(&self.pipeline.control, &plan.name)?;
+                if control.replay != board.orders().replay {
+                    self.finish = Finish::default();
+                    board.update(|orders| orders.replay = control.replay.clone());
+                }
+            }
+            self.control_end = Some(end);
+            // Time ends for the whole pipeline, so every process follows a drain, whoever began it.
+            let drain = control.and_then(|control| control.run).filter(|run| run.drain);
+            if drain.is_some() && !board.orders().run.as_ref().is_some_and(|run| run.drain) {
+                tracing::info!("another process is draining {}, and this one joins it", plan.name);
+                self.finish = Finish::default();
+                board.update(|orders| orders.run = drain);
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the shuffled records that have been committed downstream.
+    fn trim_shuffles(&mut self) {
+        let orders = self.daemon.board.orders();
+        let shuffles = orders.survey.tasks.iter().filter(|(task, _)| task.stage >= self.pipeline.plan.sources.len());
+        let offsets = shuffles.filter_map(|(&task, standing)| Some((task, standing.committed?.0)));
+        let due: Vec<_> =
+            offsets.filter(|(task, offset)| *offset > self.trimmed.get(task).copied().unwrap_or(0)).collect();
+        if due.is_empty() {
+            return;
+        }
+        let places: Vec<_> = due.iter().map(|&(task, offset)| (self.place(task), offset)).collect();
+        match self.daemon.cluster.delete_before(&places) {
+            Ok(()) => self.trimmed.extend(due),
+            Err(Fault::Fatal(why)) => self.daemon.board.warn_once(format!("the shuffle topics will grow: {why}")),
+            Err(fault) => tracing::debug!("{fault}"),
+        }
+    }
+
+    fn check_end(&mut self) -> Result<Option<Ending>, Fault> {
+        let Daemon { board, cluster, shutdown, plan, .. } = self.daemon;
+        let orders = board.orders();
+        if orders.run.is_none() && orders.halted.is_none() {
+            return Ok(None);
+        }
+        self.show_progress();
+        if !self.finish.is_through(plan, &self.pipeline.layout, &orders) {
+            return Ok(None);
+        }
+        if let Some((_, why)) = &orders.halted {
+            return Err(Fault::Fatal(Failure::Failed(why.clone())));
+        }
+        board.update(|orders| orders.closing = true);
+        let Some(run) = orders.run.as_ref().filter(|_| finish::is_closed(&orders)) else { return Ok(None) };
+        if !self.can_close_sinks()? {
+            return Ok(None);
+        }
+        self.trim_shuffles();
+        start::for_as_long_as_it_takes(|| {
+            control::update(cluster, |stored| {
+                let mut control = stored.unwrap_or_else(|| self.pipeline.control.clone());
+                let same =
+                    control.run.iter_mut().filter(|stored| (stored.drain, &stored.ends) == (run.drain, &run.ends));
+                same.for_each(|stored| stored.finished = true);
+                Ok(control)
+            })
+        })
+        .map_err(Fault::Fatal)?;
+        let sources = orders.survey.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len());
+        let unread: i64 = sources.map(|(&task, standing)| (standing.end - run.end_of(plan, task)).max(0)).sum();
+        match (run.drain, unread) {
+            (false, _) => tracing::info!("all that the sources held at the start has gone through"),
+            (true, 0) => tracing::info!("{} is drained", plan.name),
+            (true, _) => {
+                tracing::warn!("{} is drained; {unread} offsets that came after the drain began are unread", plan.name)
+            }
+        }
+        shutdown.begin(Ok(()));
+        Ok(Some(Ending::Finished))
+    }
+
+    /// Whether this process's workers have taken over their outside sinks, and so will leave them clean. With nothing
+    /// to read, a run would otherwise end before they had, and leave what a crash had left.
+    fn can_close_sinks(&self) -> Result<bool, Fault> {
+        let Daemon { plan, board, cluster, instance, .. } = self.daemon;
+        if plan.outline.stages.values().all(|stage| stage.staging.is_empty()) {
+            return Ok(true);
+        }
+        let reports = board.reports.all();
+        let tasks: Vec<_> = reports.values().flat_map(|report| &report.tasks).collect();
+        let is_other = |member: &String| Seat::instance_of(member) != instance;
+        Ok(reports.values().all(|report| report.joined)
+            && tasks.iter().all(|(_, activity)| *activity == Activity::Working)
+            && (tasks.len() == self.tasks.len() || cluster.members()?.iter().any(is_other)))
+    }
+
+    fn show_progress(&mut self) {
+        let (orders, plan) = (self.daemon.board.orders(), self.pipeline.plan);
+        let Some(run) = &orders.run else { return };
+        let (mut done, mut all) = (0, 0);
+        for (&task, standing) in orders.survey.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len()) {
+            let end = run.end_of(plan, task);
+            let next = standing.committed.map_or(self.pipeline.control.start_of(plan, task), |(next, _)| next).min(end);
+            let first = *self.firsts.entry(task).or_insert(next);
+            (done, all) = (done + (next - first).max(0), all + (end - first).max(0));
+        }
+        (self.progress)(done as u64, all as u64);
+    }
+}

@@ -1,0 +1,162 @@
+//! All that the tasks of one driver have produced for one transaction.
+
+use std::ops::Range;
+
+use super::rows::Rows;
+use super::{Position, TaskId};
+use crate::model::record::{Format, Headers};
+use crate::plan::{SinkId, StageId};
+
+/// A topic that the pipeline reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    /// A source's topic, or a shuffle.
+    Input(StageId),
+    State(StageId),
+    Sink(SinkId),
+    DeadLetter,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    pub topic: Topic,
+    /// `None` leaves it to the key.
+    pub partition: Option<i32>,
+    /// `None` stamps it when it is written.
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    pub format: Format,
+}
+
+impl<'a> Message<'a> {
+    pub fn internal(topic: Topic, partition: i32, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
+        Self {
+            topic,
+            partition: Some(partition),
+            timestamp: None,
+            key,
+            value,
+            headers: Headers::default(),
+            format: Format::Bytes,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.0.len()
+    }
+}
+
+/// Why nothing in a batch may be committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// A bad record, under `on_bad_record = "halt"`. `at` is where a replay must stop so as to leave it out.
+    Halt { why: String, at: Option<(TaskId, Position)> },
+    /// Stored bytes that cannot be read.
+    Malformed(String),
+}
+
+struct Stored {
+    topic: Topic,
+    partition: Option<i32>,
+    timestamp: Option<i64>,
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    headers: Range<usize>,
+    format: Format,
+}
+
+/// What a message costs a transaction beside its bytes.
+const MESSAGE_OVERHEAD: usize = 32;
+
+pub struct Batch {
+    /// The messages that the driver has not taken yet.
+    messages: Vec<Stored>,
+    arena: Vec<u8>,
+    /// The size of the transaction so far, and at what size it is full.
+    bytes: usize,
+    pub limit: usize,
+    /// What is for sinks outside Kafka.
+    pub rows: Rows,
+    pub stop: Option<Stop>,
+    pub warnings: Vec<String>,
+}
+
+impl Batch {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            messages: Vec::new(),
+            arena: Vec::new(),
+            bytes: 0,
+            limit,
+            rows: Rows::default(),
+            stop: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, message: &Message<'_>) {
+        let mut store = |bytes: &[u8]| {
+            self.arena.extend_from_slice(bytes);
+            self.arena.len() - bytes.len()..self.arena.len()
+        };
+        let (key, value, headers) =
+            (message.key.map(&mut store), message.value.map(&mut store), store(message.headers.0));
+        let Message { topic, partition, timestamp, format, .. } = *message;
+        self.messages.push(Stored { topic, partition, timestamp, key, value, headers, format });
+        self.bytes += message.size() + MESSAGE_OVERHEAD;
+    }
+
+    /// Counts work that made no message here against the transaction.
+    #[inline]
+    pub fn charge(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.bytes >= self.limit || self.stop.is_some()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The size of the messages that the driver has not taken yet.
+    #[inline]
+    pub fn waiting_bytes(&self) -> usize {
+        self.arena.len()
+    }
+
+    /// Hands over the messages so far, in order. They still count towards the transaction.
+    pub fn drain<E>(&mut self, mut each: impl FnMut(&Message<'_>) -> Result<(), E>) -> Result<(), E> {
+        let outcome = self.messages.drain(..).try_for_each(
+            |Stored { topic, partition, timestamp, key, value, headers, format }| {
+                let (key, value) = (key.map(|range| &self.arena[range]), value.map(|range| &self.arena[range]));
+                each(&Message {
+                    topic,
+                    partition,
+                    timestamp,
+                    key,
+                    value,
+                    headers: Headers(&self.arena[headers]),
+                    format,
+                })
+            },
+        );
+        self.arena.clear();
+        self.arena.shrink_to(4 << 20);
+        outcome
+    }
+
+    /// Starts the next transaction. Whatever was not taken is dropped.
+    pub fn reset(&mut self) {
+        self.messages.clear();
+        self.arena.clear();
+        self.bytes = 0;
+        self.rows = Rows::default();
+        self.stop = None;
+    }
+}

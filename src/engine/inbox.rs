@@ -1,0 +1,98 @@
+//! The receiving end of a shuffle: each sender's watermark, and the parts of bodies that are not whole yet.
+
+use std::collections::BTreeMap;
+
+use super::Layout;
+use super::shuffle::Header;
+use crate::model::event_time::Watermark;
+use crate::model::wire::Put;
+use crate::plan::{Plan, StageId};
+use crate::state::{Store, after_prefix};
+
+/// The name of the store of parts. No step can have it.
+pub const PARTS: &str = ".parts";
+
+pub struct Inbox<'p> {
+    /// For each upstream stage, the watermark of each of its tasks.
+    senders: Vec<(&'p str, Vec<Watermark>)>,
+    /// Other senders' messages, and commits, may come between the parts of one body, so they are state.
+    pub parts: Store,
+}
+
+impl<'p> Inbox<'p> {
+    pub fn new(
+        plan: &'p Plan,
+        layout: &Layout,
+        stage: StageId,
+        heard: &BTreeMap<String, Vec<Watermark>>,
+        parts: Store,
+    ) -> Self {
+        let senders = plan.stages[stage].upstream.iter().map(|&upstream| {
+            let name = &*plan.stages[upstream].name;
+            let mut watermarks = heard.get(name).cloned().unwrap_or_default();
+            watermarks.resize(watermarks.len().max(layout.widths[upstream] as usize), Watermark::NONE);
+            (name, watermarks)
+        });
+        Self { senders: senders.collect(), parts }
+    }
+
+    pub fn heard(&self) -> BTreeMap<String, Vec<Watermark>> {
+        self.senders.iter().map(|(name, watermarks)| (name.to_string(), watermarks.clone())).collect()
+    }
+
+    /// The sender of a message. `None` if an edit has cut it off, so that its watermark no longer counts.
+    pub fn sender(&mut self, header: &Header<'_>) -> Option<(usize, usize)> {
+        let stage = self.senders.iter().position(|(name, _)| *name == header.from)?;
+        let watermarks = &mut self.senders[stage].1;
+        watermarks.resize(watermarks.len().max(header.width as usize), Watermark::NONE);
+        Some((stage, header.partition as usize))
+    }
+
+    /// Notes a sender's watermark, and gives the lowest of all if that can now be past `own`.
+    #[inline]
+    pub fn hear(
+        &mut self,
+        (stage, partition): (usize, usize),
+        watermark: Watermark,
+        own: Watermark,
+    ) -> Option<Watermark> {
+        let slot = &mut self.senders[stage].1[partition];
+        let before = std::mem::replace(slot, watermark.max(*slot));
+        (before <= own).then(|| self.lowest())
+    }
+
+    pub fn lowest(&self) -> Watermark {
+        self.senders.iter().flat_map(|(_, watermarks)| watermarks).min().copied().unwrap_or_default()
+    }
+
+    fn prefix(header: &Header<'_>) -> Vec<u8> {
+        let mut prefix = Vec::new();
+        prefix.put_bytes(header.from.as_bytes());
+        prefix.put_sortable(header.partition.into());
+        prefix
+    }
+
+    pub fn keep_part(&mut self, header: &Header<'_>, bytes: &[u8]) {
+        let mut key = Self::prefix(header);
+        key.put_sortable(header.part as i64);
+        self.parts.put(&key, bytes, None);
+    }
+
+    /// The whole body that `last` ends.
+    pub fn join_parts(&self, header: &Header<'_>, last: &[u8]) -> Vec<u8> {
+        let (prefix, mut body) = (Self::prefix(header), Vec::new());
+        self.parts.scan(&prefix, &after_prefix(&prefix), |part| {
+            body.extend_from_slice(part.value);
+            true
+        });
+        body.extend_from_slice(last);
+        body
+    }
+
+    pub fn drop_parts(&mut self, header: &Header<'_>) {
+        let prefix = Self::prefix(header);
+        for key in self.parts.keys(&prefix, &after_prefix(&prefix), usize::MAX) {
+            self.parts.delete(&key);
+        }
+    }
+}

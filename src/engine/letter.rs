@@ -1,0 +1,162 @@
+//! A dead letter as it is read back, and where it is fed in again.
+
+use serde::{Deserialize, Serialize};
+
+use super::dead_letter::{OFFSET, OMITTED, PARTITION, REASON, Reason, TICKET, TOPIC};
+use super::emitter::Head;
+use super::shuffle::{format_code, format_of};
+use super::{Layout, TaskId};
+use crate::model::event_time::EventTime;
+use crate::model::record::{Headers, Origin, Record};
+use crate::model::wire::{Put, Reader};
+use crate::plan::{Plan, Side, SourceId};
+
+const VERSION: u32 = 1;
+
+/// What a replay needs to know beside the record, as JSON in a header.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ticket<'a> {
+    version: u32,
+    /// Pipelines may share a dead-letter topic.
+    pipeline: &'a str,
+    stage: &'a str,
+    partition: i32,
+    component: &'a str,
+    /// Whether the record is one that the component took and did nothing with.
+    input: bool,
+    right: bool,
+    time: i64,
+    timestamp: Option<i64>,
+    /// Of the key and the value.
+    formats: [u8; 2],
+    /// Whether each is as its source's topic had it, and must be decoded again.
+    encoded: [bool; 2],
+}
+
+impl<'a> Ticket<'a> {
+    pub(super) fn new(record: &Record<'_>, head: &'a Head<'_>, is_input: bool) -> Self {
+        let is_own_result = record.origin.partition < 0 && record.origin.topic == head.name;
+        Self {
+            version: VERSION,
+            pipeline: &head.plan.name,
+            stage: &head.plan.stages[head.task.stage].name,
+            partition: head.task.partition,
+            component: &head.counts_key,
+            input: is_input && !(is_own_result && head.counts_key.starts_with("steps.")),
+            right: head.side == Side::Right,
+            time: record.time.0,
+            timestamp: record.timestamp,
+            formats: [record.key_format, record.format].map(format_code),
+            encoded: [record.original.key, record.original.value].map(|original| original.is_some()),
+        }
+    }
+}
+
+/// Why a dead letter is not fed in again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Skip {
+    Late,
+    Omitted,
+    NotInput,
+    Gone,
+    Foreign,
+}
+
+impl Skip {
+    pub fn why(self) -> &'static str {
+        match self {
+            Self::Late => "late, and would be late again",
+            Self::Omitted => "too large to be kept whole",
+            Self::NotInput => "a result that could not be computed, or a table's row with no key",
+            Self::Gone => "from a source, step or sink that the file no longer has",
+            Self::Foreign => "not from this pipeline",
+        }
+    }
+}
+
+/// A dead letter that can be fed in again.
+pub struct Letter<'a> {
+    /// As it reached its component, less its watermark.
+    pub(super) record: Record<'a>,
+    pub(super) side: Side,
+    /// The source that must decode its key, and its value.
+    pub(super) decoders: [Option<SourceId>; 2],
+    /// The one task that feeds it in, and the node. They depend only on the letter and on the plan's stages.
+    pub task: TaskId,
+    pub(super) node: usize,
+}
+
+impl<'a> Letter<'a> {
+    pub fn read(message: &Record<'a>, plan: &Plan, layout: &Layout) -> Result<Self, Skip> {
+        let (own, notes) = split(message.headers);
+        let text = |name: &str| std::str::from_utf8(notes.last(name.as_bytes())?).ok();
+        let ticket: Ticket<'_> = text(TICKET).and_then(|json| serde_json::from_str(json).ok()).ok_or(Skip::Foreign)?;
+        let record = || {
+            let (partition, offset) = (text(PARTITION)?.parse().ok()?, text(OFFSET)?.parse().ok()?);
+            let [key_format, format] = ticket.formats.map(|code| format_of(code).ok());
+            Some(Record {
+                headers: own,
+                key_format: key_format?,
+                format: format?,
+                timestamp: ticket.timestamp,
+                time: Some(EventTime(ticket.time)).filter(|time| time.0.unsigned_abs() < 1 << 49)?,
+                origin: Origin { topic: text(TOPIC)?, partition, offset },
+                ..*message
+            })
+        };
+        let record =
+            record().filter(|_| ticket.version == VERSION && ticket.pipeline == plan.name).ok_or(Skip::Foreign)?;
+        let skips = [
+            (text(REASON) == Some(Reason::Late.name()), Skip::Late),
+            (text(OMITTED).is_some(), Skip::Omitted),
+            (!ticket.input, Skip::NotInput),
+        ];
+        if let Some((_, skip)) = skips.into_iter().find(|(applies, _)| *applies) {
+            return Err(skip);
+        }
+        let (task, node) = route(&ticket, record.origin, plan, layout).ok_or(Skip::Gone)?;
+        let source = plan.sources.iter().position(|source| source.topic == record.origin.topic).ok_or(Skip::Gone);
+        let [key, value] = ticket.encoded.map(|is_encoded| is_encoded.then_some(source).transpose());
+        let side = if ticket.right { Side::Right } else { Side::Left };
+        Ok(Self { record, side, decoders: [key?, value?], task, node })
+    }
+}
+
+/// The task that set the record aside, unless that is past a shuffle or an edit has moved the component.
+fn route(ticket: &Ticket<'_>, origin: Origin<'_>, plan: &Plan, layout: &Layout) -> Option<(TaskId, usize)> {
+    let places = plan.stages.iter().enumerate().filter_map(|(id, stage)| {
+        let node = stage.nodes.iter().position(|node| plan.entry(node.role).as_deref() == Some(ticket.component))?;
+        let is_source = stage.upstream.is_empty();
+        let (rank, partition) = match () {
+            // A step that runs in place has a key's state in the key's own partition.
+            () if is_source && stage.topic == origin.topic => (u8::from(stage.name != ticket.stage), origin.partition),
+            () if stage.name == ticket.stage => (0, ticket.partition),
+            () if is_source => (2, 0),
+            () => (2, ticket.partition % layout.widths[id]),
+        };
+        (0..layout.widths[id]).contains(&partition).then_some((
+            rank,
+            &stage.name,
+            TaskId { stage: id, partition },
+            node,
+        ))
+    });
+    places.min().map(|(.., task, node)| (task, node))
+}
+
+/// A record's own headers, and those that were added to them. Its own may be a dead letter's too.
+fn split(headers: Headers<'_>) -> (Headers<'_>, Headers<'_>) {
+    let mut reason = Vec::new();
+    reason.put_bytes(REASON.as_bytes());
+    let (mut reader, mut at) = (Reader(headers.0), headers.0.len());
+    while !reader.is_empty() {
+        if reader.0.starts_with(&reason) {
+            at = headers.0.len() - reader.0.len();
+        }
+        if reader.bytes().and(reader.optional()).is_err() {
+            break;
+        }
+    }
+    let (own, notes) = headers.0.split_at(at);
+    (Headers(own), Headers(notes))
+}

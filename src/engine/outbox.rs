@@ -1,0 +1,96 @@
+//! The sending end of a shuffle: packs shipments for each partition, with the watermark behind those that it covers.
+
+use super::batch::{Batch, Message, Topic};
+use super::shuffle::{self, Header};
+use super::{Layout, TaskId};
+use crate::model::event_time::Watermark;
+use crate::model::record::Record;
+use crate::plan::{Plan, StageId};
+
+/// A body is sent once it is this long, and no message has more of one than `PART_BYTES`.
+/// The crate's own tests cut small bodies, so that commits and faults fall between parts.
+const PACK_BYTES: usize = if cfg!(test) { 1 << 10 } else { 64 << 10 };
+const PART_BYTES: usize = if cfg!(test) { 700 } else { 256 << 10 };
+
+pub struct Outbox<'p> {
+    to: StageId,
+    header: Header<'p>,
+    pub promised: Watermark,
+    lanes: Vec<Lane>,
+    message: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+struct Lane {
+    body: Vec<u8>,
+    told: Watermark,
+}
+
+impl Lane {
+    #[inline]
+    fn tell(&mut self, watermark: Watermark) {
+        if self.told < watermark {
+            self.told = watermark;
+            shuffle::put_watermark(&mut self.body, watermark);
+        }
+    }
+}
+
+impl<'p> Outbox<'p> {
+    pub fn new(plan: &'p Plan, layout: &Layout, from: TaskId, to: StageId) -> Self {
+        let header = Header {
+            to: &plan.stages[to].name,
+            from: &plan.stages[from.stage].name,
+            partition: from.partition,
+            width: layout.widths[from.stage],
+            part: 0,
+            more: 0,
+        };
+        let lanes = vec![Lane::default(); layout.widths[to] as usize];
+        Self { to, header, promised: Watermark::NONE, lanes, message: Vec::new() }
+    }
+
+    #[inline]
+    pub fn ship(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>, batch: &mut Batch) {
+        let partition = ((u128::from(route) * self.lanes.len() as u128) >> 64) as usize;
+        self.ship_to(partition, payload, record, batch);
+    }
+
+    /// Ships a record for a sink's outbox. All of a task's go to one partition, so that they keep their order.
+    #[inline]
+    pub fn enqueue(&mut self, record: &Record<'_>, batch: &mut Batch) {
+        self.ship_to(self.header.partition as usize % self.lanes.len(), &[], Some(record), batch);
+    }
+
+    #[inline]
+    fn ship_to(&mut self, partition: usize, payload: &[u8], record: Option<&Record<'_>>, batch: &mut Batch) {
+        let lane = &mut self.lanes[partition];
+        lane.tell(self.promised);
+        shuffle::put_shipment(&mut lane.body, payload, record);
+        if lane.body.len() >= PACK_BYTES {
+            self.send(partition, batch);
+        }
+    }
+
+    /// Sends what is left, and the watermark to every partition that has not heard it.
+    pub fn seal(&mut self, batch: &mut Batch) {
+        for partition in 0..self.lanes.len() {
+            self.lanes[partition].tell(self.promised);
+            self.send(partition, batch);
+        }
+    }
+
+    fn send(&mut self, partition: usize, batch: &mut Batch) {
+        let body = &mut self.lanes[partition].body;
+        let count = body.len().div_ceil(PART_BYTES) as u64;
+        for (part, bytes) in (0..).zip(body.chunks(PART_BYTES)) {
+            self.message.clear();
+            Header { part, more: count - part - 1, ..self.header }.encode(&mut self.message);
+            self.message.extend_from_slice(bytes);
+            shuffle::seal(&mut self.message);
+            batch.push(&Message::internal(Topic::Input(self.to), partition as i32, None, Some(&self.message)));
+        }
+        body.clear();
+        body.shrink_to(2 * PACK_BYTES);
+    }
+}

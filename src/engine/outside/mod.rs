@@ -1,0 +1,90 @@
+//! Evaluates the expressions of a sink outside Kafka. What they give is a row's payload, which the sink's adapter
+//! reads. A payload is never stored: an outbox holds records, so an edit to a sink applies to those still waiting.
+
+pub mod file;
+pub mod http;
+pub mod postgres;
+#[cfg(test)]
+mod tests;
+
+use super::dead_letter::Reason;
+use super::emitter::Emitter;
+use super::rows::SinkRow;
+use crate::expr::{EvalError, Row};
+use crate::format::fields::Slots;
+use crate::model::json::hex_digits;
+use crate::model::record::Record;
+use crate::plan::SinkId;
+use crate::plan::sink::SinkKind;
+use crate::step::value_of;
+
+pub(super) struct Encoder<'p> {
+    id: SinkId,
+    kind: &'p SinkKind,
+    payload: Vec<u8>,
+    slots: Slots,
+}
+
+/// Why a record makes no row.
+struct Bad(Reason, String);
+
+impl From<EvalError> for Bad {
+    fn from(error: EvalError) -> Self {
+        Self(Reason::Expression, error.to_string())
+    }
+}
+
+pub(super) fn reads_fields(kind: &SinkKind) -> bool {
+    match kind {
+        SinkKind::Postgres(sink) => !sink.columns.is_empty() || sink.delete_when.is_some(),
+        SinkKind::File(sink) => !sink.partition_by.is_empty(),
+        SinkKind::Http(_) | SinkKind::Kafka(_) => true,
+    }
+}
+
+/// Appends a row as JSON, as `semel try` shows it.
+pub fn show(kind: &SinkKind, row: &SinkRow<'_>, out: &mut Vec<u8>) {
+    match kind {
+        SinkKind::Postgres(_) => postgres::show(row, out),
+        _ => value_of(&row.record, out),
+    }
+}
+
+impl<'p> Encoder<'p> {
+    pub(super) fn new(id: SinkId, kind: &'p SinkKind) -> Self {
+        Self { id, kind, payload: Vec::new(), slots: Slots::default() }
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, row: Row<'_>, out: &mut Emitter<'_, '_>) {
+        self.payload.clear();
+        let outcome = match self.kind {
+            SinkKind::Postgres(sink) => postgres::encode(sink, row, &mut self.payload),
+            SinkKind::File(sink) => file::encode(sink, row, &mut self.payload),
+            SinkKind::Http(sink) => http::encode(sink, row, &mut self.payload),
+            SinkKind::Kafka(_) => unreachable!("a Kafka sink has an encoder of its own"),
+        };
+        if let Err(Bad(reason, error)) = outcome {
+            return out.set_aside(row.record, reason, &error);
+        }
+        let size = out.env.batch.rows.push(self.id, &self.payload, row.record);
+        out.env.batch.charge(size);
+        out.head.counts.out += 1;
+    }
+
+    /// Takes a record from the sink's outbox.
+    pub(super) fn deliver(&mut self, record: &Record<'_>, out: &mut Emitter<'_, '_>) {
+        let mut slots = std::mem::take(&mut self.slots);
+        let value = record.value.filter(|_| reads_fields(self.kind));
+        match value.map_or(Ok(()), |value| out.head.plan.fields.scan(value, record.format, &mut slots)) {
+            Ok(()) => self.take(Row { record, slots: &slots }, out),
+            Err(error) => out.set_aside(record, Reason::Decode, &error),
+        }
+        self.slots = slots;
+    }
+}
+
+fn percent_encode(byte: u8, out: &mut Vec<u8>) {
+    out.push(b'%');
+    out.extend_from_slice(&hex_digits(byte).map(|digit| digit.to_ascii_uppercase()));
+}

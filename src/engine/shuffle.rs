@@ -1,0 +1,169 @@
+//! The layout of a message on a shuffle topic.
+//!
+//! A header says who sent it and for which stage. The body packs many entries: shipments, and the watermarks that
+//! follow them. A body too long for one message is cut into parts. Each message ends in a checksum, since steps
+//! trust what is shipped to them, and anyone may write to a topic.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::model::event_time::{EventTime, Watermark};
+use crate::model::record::{Format, Headers, Origin, Original, Record};
+use crate::model::wire::{Malformed, Put, Reader};
+
+pub const VERSION: u8 = 1;
+
+const WATERMARK: u8 = 0;
+const PAYLOAD: u8 = 1;
+const PAYLOAD_AND_RECORD: u8 = 2;
+
+/// The flags of a record.
+const HAS_TIMESTAMP: u8 = 1;
+const HAS_ORIGINAL: u8 = 2;
+
+pub struct Header<'a> {
+    pub to: &'a str,
+    /// The sending task, and how many its stage has.
+    pub from: &'a str,
+    pub partition: i32,
+    pub width: i32,
+    /// The number of this part of the body, and how many parts follow it.
+    pub part: u64,
+    pub more: u64,
+}
+
+impl<'a> Header<'a> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.push(VERSION);
+        out.put_bytes(self.to.as_bytes());
+        out.put_bytes(self.from.as_bytes());
+        [self.partition as u64, self.width as u64, self.part, self.more]
+            .into_iter()
+            .for_each(|number| out.put_uint(number));
+    }
+
+    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        if reader.byte()? != VERSION {
+            return Err(Malformed);
+        }
+        let (to, from, partition, width) = (reader.text()?, reader.text()?, reader.uint()?, reader.uint()?);
+        if partition >= width || width > 1 << 20 {
+            return Err(Malformed);
+        }
+        Ok(Self {
+            to,
+            from,
+            partition: partition as i32,
+            width: width as i32,
+            part: reader.uint()?,
+            more: reader.uint()?,
+        })
+    }
+}
+
+/// Ends a message.
+pub fn seal(message: &mut Vec<u8>) {
+    let sum = xxh3_64(message);
+    message.extend_from_slice(&sum.to_le_bytes());
+}
+
+/// A message less its checksum.
+pub fn unseal(message: &[u8]) -> Result<Reader<'_>, Malformed> {
+    let (rest, sum) = message.split_last_chunk().ok_or(Malformed)?;
+    if xxh3_64(rest) == u64::from_le_bytes(*sum) { Ok(Reader(rest)) } else { Err(Malformed) }
+}
+
+pub enum Entry<'a> {
+    Watermark(Watermark),
+    Shipment(&'a [u8], Option<Record<'a>>),
+}
+
+/// Whether a message holds anything but watermarks.
+pub fn has_shipments(message: &[u8]) -> bool {
+    let is_bare = || -> Result<bool, Malformed> {
+        let mut body = unseal(message)?;
+        let header = Header::decode(&mut body)?;
+        let mut is_bare = header.part + header.more == 0;
+        while is_bare && !body.is_empty() {
+            is_bare = matches!(Entry::decode(&mut body)?, Entry::Watermark(_));
+        }
+        Ok(is_bare)
+    };
+    !is_bare().unwrap_or(false)
+}
+
+pub fn put_watermark(out: &mut Vec<u8>, watermark: Watermark) {
+    out.push(WATERMARK);
+    out.put_int(watermark.0);
+}
+
+#[inline]
+pub fn put_shipment(out: &mut Vec<u8>, payload: &[u8], record: Option<&Record<'_>>) {
+    out.push(if record.is_some() { PAYLOAD_AND_RECORD } else { PAYLOAD });
+    out.put_bytes(payload);
+    let Some(record) = record else { return };
+    let original = record.original;
+    let has_original = original.key.or(original.value).is_some();
+    out.extend_from_slice(&[
+        format_code(record.key_format),
+        format_code(record.format),
+        u8::from(record.timestamp.is_some()) * HAS_TIMESTAMP + u8::from(has_original) * HAS_ORIGINAL,
+    ]);
+    record.origin.encode(out);
+    out.put_int(record.time.0);
+    out.put_int(record.time.0.wrapping_sub(record.watermark.0));
+    out.put_int(record.timestamp.map_or(0, |timestamp| timestamp.wrapping_sub(record.time.0)));
+    out.put_optional(record.key);
+    out.put_bytes(record.headers.0);
+    out.put_optional(record.value);
+    if has_original {
+        out.put_optional(original.key);
+        out.put_optional(original.value);
+        out.push(format_code(original.format));
+    }
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        match reader.byte()? {
+            WATERMARK => Ok(Self::Watermark(Watermark(reader.int()?))),
+            PAYLOAD => Ok(Self::Shipment(reader.bytes()?, None)),
+            PAYLOAD_AND_RECORD => Ok(Self::Shipment(reader.bytes()?, Some(record(reader)?))),
+            _ => Err(Malformed),
+        }
+    }
+}
+
+#[inline]
+fn record<'a>(reader: &mut Reader<'a>) -> Result<Record<'a>, Malformed> {
+    let [key_format, format, flags] = reader.array()?;
+    let origin = Origin::decode(reader)?;
+    let time = reader.int()?;
+    Ok(Record {
+        key_format: format_of(key_format)?,
+        format: format_of(format)?,
+        origin,
+        time: EventTime(time),
+        watermark: Watermark(time.wrapping_sub(reader.int()?)),
+        timestamp: Some(time.wrapping_add(reader.int()?)).filter(|_| flags & HAS_TIMESTAMP != 0),
+        key: reader.optional()?,
+        headers: Headers(reader.bytes()?),
+        value: reader.optional()?,
+        original: match flags & HAS_ORIGINAL {
+            0 => Original::default(),
+            _ => Original { key: reader.optional()?, value: reader.optional()?, format: format_of(reader.byte()?)? },
+        },
+    })
+}
+
+pub(super) fn format_code(format: Format) -> u8 {
+    match format {
+        Format::Json => 0,
+        Format::Text => 1,
+        Format::Bytes => 2,
+    }
+}
+
+pub(super) fn format_of(code: u8) -> Result<Format, Malformed> {
+    [Format::Json, Format::Text, Format::Bytes].get(usize::from(code)).copied().ok_or(Malformed)
+}

@@ -1,0 +1,147 @@
+//! Turns a message from a source's topic into a record: decodes it and gives it its event time.
+
+use super::dead_letter::Reason;
+use crate::expr::Row;
+use crate::format::decode::{Decoder, Decoding, Schemas, Undecoded, behind_prefix};
+use crate::format::fields::{Fields, Slots};
+use crate::format::{self, DecodeError};
+use crate::model::event_time::{EventTime, WallTime, Watermark};
+use crate::model::record::{Format, MAX_RECORD_BYTES, Record};
+use crate::plan::Source;
+
+pub struct Reading {
+    /// The watermark that the record stands for. A tombstone with no time stands for none.
+    pub watermark: Watermark,
+    /// Its time had no offset, and the file names no `time_zone`.
+    pub assumed_utc: bool,
+}
+
+/// Why a message gave no record.
+pub enum Unread {
+    Bad(Reason, String),
+    /// The message must be given again, once the driver has the schema in [`Schemas::wanted`].
+    SchemaWanted,
+}
+
+/// Holds the JSON of a key and of a value that have a schema.
+#[derive(Default)]
+pub struct Decoders {
+    key: Decoder,
+    value: Decoder,
+}
+
+/// Fills in the record's formats and time, and finds its fields.
+#[inline]
+pub fn read<'a>(
+    (source, fields): (&Source, &Fields),
+    record: &mut Record<'a>,
+    (decoders, slots): (&'a mut Decoders, &mut Slots),
+    schemas: &mut Schemas,
+    now: WallTime,
+) -> Result<Reading, Unread> {
+    (record.format, record.key_format) = (source.format, source.key_format);
+    record.time = EventTime(record.timestamp.unwrap_or(now.0).min(now.plus(source.max_ahead).0));
+    let mut decode = |decoders: &'a mut Decoders| {
+        if record.size() > MAX_RECORD_BYTES {
+            return Err(Undecoded::Bad(format!("the record has {} bytes, and the limit is 16 MiB", record.size())));
+        }
+        decode_key(source, record, &mut decoders.key, schemas)?;
+        decode_value((source, fields), record, (&mut decoders.value, slots), schemas)
+    };
+    decode(decoders).map_err(|undecoded| match undecoded {
+        Undecoded::Bad(error) => Unread::Bad(Reason::Decode, error),
+        Undecoded::SchemaWanted => Unread::SchemaWanted,
+    })?;
+    match event_time(source, Row { record, slots }, now) {
+        Ok((time, assumed_zone)) => {
+            record.time = time;
+            Ok(Reading {
+                watermark: Watermark(time.0 - source.out_of_orderness),
+                assumed_utc: assumed_zone && !source.has_time_zone,
+            })
+        }
+        Err(_) if record.value.is_none() => Ok(Reading { watermark: Watermark::NONE, assumed_utc: false }),
+        Err(error) => Err(Unread::Bad(Reason::EventTime, error)),
+    }
+}
+
+#[inline]
+pub(super) fn decode_key<'a>(
+    source: &Source,
+    record: &mut Record<'a>,
+    decoder: &'a mut Decoder,
+    schemas: &mut Schemas,
+) -> Result<(), Undecoded> {
+    // Keys are often binary where nothing reads them, so text is checked only where an expression asks for it.
+    let Some(key) = record.key.filter(|_| record.key_format == Format::Json) else { return Ok(()) };
+    let json = match &source.key_decoding {
+        Some(decoding) => decoder.decode(decoding, key, schemas),
+        None => match format::validate(key, Format::Json) {
+            Ok(()) => return Ok(()),
+            Err(error) => behind_prefix(key).ok_or_else(|| Undecoded::Bad(error.to_string())),
+        },
+    };
+    record.key = Some(json.map_err(|undecoded| match undecoded {
+        Undecoded::Bad(error) => Undecoded::Bad(format!("the key: {error}")),
+        wanted => wanted,
+    })?);
+    record.original.key = source.key_decoding.as_ref().map_or(Some(Format::Bytes), Decoding::original).and(Some(key));
+    Ok(())
+}
+
+#[inline]
+pub(super) fn decode_value<'a>(
+    (source, fields): (&Source, &Fields),
+    record: &mut Record<'a>,
+    (decoder, slots): (&'a mut Decoder, &mut Slots),
+    schemas: &mut Schemas,
+) -> Result<(), Undecoded> {
+    let Some(value) = record.value else {
+        slots.clear();
+        return Ok(());
+    };
+    let bad = |error: DecodeError| Undecoded::Bad(error.to_string());
+    let (json, original) = match &source.decoding {
+        Some(decoding) => {
+            // If it cannot be decoded, this is what is set aside.
+            record.format = decoding.original().unwrap_or(Format::Json);
+            (decoder.decode(decoding, value, schemas)?, decoding.original())
+        }
+        None => match fields.scan(value, record.format, slots) {
+            Ok(()) => return Ok(()),
+            Err(error) => {
+                let json = behind_prefix(value).filter(|_| record.format == Format::Json);
+                (json.ok_or_else(|| bad(error))?, Some(Format::Bytes))
+            }
+        },
+    };
+    (record.value, record.format) = (Some(json), Format::Json);
+    (record.original.value, record.original.format) = (original.and(Some(value)), original.unwrap_or_default());
+    fields.scan(json, Format::Json, slots).map_err(bad)
+}
+
+#[inline]
+fn event_time(source: &Source, row: Row<'_>, now: WallTime) -> Result<(EventTime, bool), String> {
+    let (time, assumed_zone) = match &source.event_time {
+        Some(expr) if let Some(time) = expr.natural(row).and_then(|count| source.time_parser.parse_count(count)) => {
+            (time, false)
+        }
+        Some(expr) => {
+            let value = expr.eval(row).map_err(|error| error.to_string())?;
+            if value.is_null() {
+                return Err(format!("the event time, {}, is null or missing", expr.text()));
+            }
+            let parsed = source.time_parser.parse(&value)?;
+            (parsed.time, parsed.assumed_zone)
+        }
+        None => (EventTime(row.record.timestamp.ok_or("the record has no Kafka timestamp; set `event_time`")?), false),
+    };
+    // One such time would close every window and make all that follows late.
+    let arrived = WallTime(row.record.timestamp.map_or(now.0, |timestamp| timestamp.min(now.0)));
+    if time.0 > arrived.plus(source.max_ahead).0 {
+        let arrived = EventTime(arrived.0);
+        // The audit knows such a dead letter by the name of the key, in its quotes.
+        return Err(format!("the event time {time} is more than `max_ahead` past the record's arrival at {arrived}"));
+    }
+    Ok((time, assumed_zone))
+}

@@ -1,0 +1,64 @@
+//! The tables of the `lookup` steps. Each driver holds every table whole.
+
+use std::collections::BTreeMap;
+
+use super::source::{self, Decoders};
+use crate::expr::Row;
+use crate::format::decode::Schemas;
+use crate::format::fields::Slots;
+use crate::model::event_time::WallTime;
+use crate::model::record::Record;
+use crate::plan::step::{Lookup, StepKind};
+use crate::plan::{Plan, SourceId, StepId};
+use crate::state::Store;
+use crate::step::lookup::Table;
+
+#[derive(Default)]
+pub struct Tables {
+    by_step: BTreeMap<StepId, Table>,
+    decoders: Decoders,
+    slots: Slots,
+}
+
+/// The lookups whose table is `source`.
+pub(super) fn lookups(plan: &Plan, source: SourceId) -> impl Iterator<Item = (StepId, &Lookup)> {
+    plan.steps.iter().enumerate().filter_map(move |(id, step)| match &step.kind {
+        StepKind::Lookup(lookup) if lookup.table == source => Some((id, lookup)),
+        _ => None,
+    })
+}
+
+impl Tables {
+    /// The sources that are tables.
+    pub fn sources(plan: &Plan) -> impl Iterator<Item = SourceId> {
+        (0..plan.sources.len()).filter(|&source| lookups(plan, source).next().is_some())
+    }
+
+    /// Empty tables, each in a store from `store`.
+    pub fn new<E>(plan: &Plan, mut store: impl FnMut() -> Result<Store, E>) -> Result<Self, E> {
+        let steps = Self::sources(plan).flat_map(|source| lookups(plan, source));
+        let by_step = steps.map(|(step, _)| Ok((step, Table { store: store()? }))).collect::<Result<_, E>>()?;
+        Ok(Self { by_step, ..Self::default() })
+    }
+
+    /// Takes in a message from a table's topic. A bad one is left to that source's own task to set aside, once.
+    /// If this leaves a schema wanted, the message must be given again.
+    pub fn load(&mut self, plan: &Plan, source: SourceId, message: Record<'_>, schemas: &mut Schemas, now: WallTime) {
+        let (mut record, buffers) = (message, (&mut self.decoders, &mut self.slots));
+        if source::read((&plan.sources[source], &plan.fields), &mut record, buffers, schemas, now).is_ok() {
+            for (step, lookup) in lookups(plan, source) {
+                let table = self.by_step.entry(step).or_default();
+                table.load(lookup, Row { record: &record, slots: &self.slots });
+                table.store.discard_changes();
+            }
+        }
+    }
+
+    pub fn stores(&mut self) -> impl Iterator<Item = &mut Store> {
+        self.by_step.values_mut().map(|table| &mut table.store)
+    }
+
+    pub(super) fn get(&mut self, step: StepId) -> &mut Table {
+        self.by_step.entry(step).or_default()
+    }
+}

@@ -1,0 +1,64 @@
+//! What a task does after an operator has stepped in: it takes dead letters again, and catches up after an edit.
+
+use super::Task;
+use crate::engine::dead_letter::Reason;
+use crate::engine::letter::Letter;
+use crate::engine::node::Work;
+use crate::engine::{Env, source};
+use crate::expr::Row;
+use crate::format::decode::{Decoder, Undecoded};
+use crate::format::fields::Slots;
+use crate::model::event_time::Watermark;
+use crate::model::record::Record;
+
+impl Task<'_> {
+    /// Gives a dead letter to its component, as if it had just arrived there. It is not taken if a schema is wanted.
+    pub fn replay(&mut self, letter: &Letter<'_>, env: &mut Env) -> bool {
+        assert_eq!(letter.task, self.id, "a dead letter is for one task");
+        env.batch.rows.at = (self.id, self.next);
+        if letter.node == 0 {
+            return self.read_source(letter.record, env);
+        }
+        let (plan, mut slots, [mut key, mut value]) = (self.plan, Slots::default(), <[Decoder; 2]>::default());
+        // What the task has promised since then holds for this record too.
+        let mut record = Record { watermark: self.graph.nodes[letter.node].input, ..letter.record };
+        let [key_source, value_source] = letter.decoders.map(|source| source.map(|id| &plan.sources[id]));
+        let schemas = &mut env.schemas;
+        let decoded = key_source.map_or(Ok(()), |from| source::decode_key(from, &mut record, &mut key, schemas));
+        let decoded = decoded.and_then(|()| match (value_source, record.value) {
+            (Some(from), _) => {
+                source::decode_value((from, &plan.fields), &mut record, (&mut value, &mut slots), schemas)
+            }
+            (_, Some(bytes)) => {
+                plan.fields.scan(bytes, record.format, &mut slots).map_err(|error| Undecoded::Bad(error.to_string()))
+            }
+            _ => Ok(()),
+        });
+        match decoded {
+            Ok(()) => {
+                let (node, rest) = self.graph.nodes[letter.node..].split_first_mut().expect("the stage has this node");
+                node.take(letter.side, Row { record: &record, slots: &slots }, rest, env);
+            }
+            Err(Undecoded::SchemaWanted) => return false,
+            Err(Undecoded::Bad(error)) => {
+                let mut record = letter.record;
+                (record.original.key, record.original.value) =
+                    (key_source.and(record.key), value_source.and(record.value));
+                let (_, mut out) = self.graph.at(letter.node, env);
+                out.head.counts.taken += 1;
+                out.set_aside(&record, Reason::Decode, &error);
+            }
+        }
+        true
+    }
+
+    /// An edit has made this task a sender to a step whose watermark was already at `floor`. Until it is there too,
+    /// it ships each record whole, so that the step can set aside those that come too late.
+    pub fn catch_up_to(&mut self, floor: Watermark) {
+        for node in &mut self.graph.nodes {
+            if let Work::Send { catching_up, .. } = &mut node.work {
+                *catching_up = self.catching_up || node.input < floor;
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Aggregate functions, and the columns computed from them.
+//!
+//! Adding and merging are associative and commutative down to the encoded bytes. So a result does not depend on the
+//! order of records, nor on how they were split between workers and commits.
+
+mod call;
+mod distinct;
+mod percentile;
+mod state;
+mod sum;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use super::eval::{Evaluated, Scope};
+use super::lower::Lowering;
+use super::node::Node;
+use super::{CompileError, EvalError, Row, tokens};
+use crate::format::fields::Fields;
+use crate::model::decimal::Decimal;
+use crate::model::value::Value;
+use crate::model::wire::{Malformed, Reader};
+pub(super) use call::{Calls, NAMES, Syntax};
+use state::State;
+
+/// The `aggregate` table of a step.
+#[derive(Clone, Debug, Default)]
+pub struct Aggregates {
+    columns: Vec<(String, Node)>,
+    calls: Calls,
+}
+
+/// What a group has seen so far: one state for each call.
+#[derive(Clone, Debug)]
+pub struct Accumulator(Vec<State>);
+
+/// What one record brings to each call. It is meant to be reused.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    each: Vec<Input>,
+    /// What the ranges in `each` point into.
+    bytes: Vec<u8>,
+}
+
+#[derive(Debug)]
+enum Input {
+    /// NULL, or filtered out.
+    Skip,
+    Count,
+    Number(Decimal),
+    /// What a `min`, `max`, `first` or `last` would hold if this record won.
+    Candidate(Range<usize>),
+    Member {
+        set: usize,
+        key: Range<usize>,
+    },
+    Hash(u64),
+    Bucket(i32),
+}
+
+impl Inputs {
+    /// For each `count(distinct)` that this record adds to: the index of its set, and the value as a key.
+    pub fn members(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.each.iter().filter_map(|input| match input {
+            Input::Member { set, key } => Some((*set, &self.bytes[key.clone()])),
+            _ => None,
+        })
+    }
+}
+
+impl Aggregates {
+    /// Adds a column. On an error nothing is added.
+    pub fn push(&mut self, name: &str, text: &str, fields: &mut Fields) -> Result<(), CompileError> {
+        let known = self.calls.0.len();
+        let column = self.compile(text, fields).inspect_err(|_| self.calls.0.truncate(known))?;
+        self.columns.push((name.to_owned(), column));
+        Ok(())
+    }
+
+    fn compile(&mut self, text: &str, fields: &mut Fields) -> Result<Node, CompileError> {
+        let mut column = Lowering::new(fields, Some(&mut self.calls)).parse(tokens::read(text)?.without_alias()?)?;
+        if !column.has_aggregate() {
+            return Err(CompileError::new(
+                "the expression has no aggregate function",
+                "use one such as count(*) or sum(amount), or set a constant in a map step afterwards",
+            ));
+        }
+        column.prepare()?;
+        Ok(column)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The calls in order, which is all that decides how an encoded accumulator is read.
+    pub fn canonical(&self) -> String {
+        self.calls.0.iter().map(|call| call.canonical.as_str()).collect::<Vec<_>>().join(";")
+    }
+
+    /// How many exact `count(distinct)` calls there are. Their members are for the caller to keep.
+    pub fn distinct_sets(&self) -> usize {
+        self.calls.distinct_sets()
+    }
+
+    pub fn start(&self) -> Accumulator {
+        Accumulator(self.calls.0.iter().map(|call| State::new(call.kind)).collect())
+    }
+
+    /// Empties an accumulator, and keeps its memory.
+    pub fn reset(&self, accumulator: &mut Accumulator) {
+        accumulator.0.iter_mut().for_each(State::reset);
+    }
+
+    /// Evaluates every argument. All that can fail does so here, so that a bad record changes no accumulator.
+    #[inline]
+    pub fn read(&self, row: Row<'_>, inputs: &mut Inputs) -> Result<(), EvalError> {
+        inputs.each.clear();
+        inputs.bytes.clear();
+        for call in &self.calls.0 {
+            let input = call.read(row, &mut inputs.bytes).inspect_err(|_| inputs.each.clear())?;
+            inputs.each.push(input);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn add(&self, accumulator: &mut Accumulator, inputs: &Inputs) {
+        for (state, input) in accumulator.0.iter_mut().zip(&inputs.each) {
+            state.add(input, &inputs.bytes);
+        }
+    }
+
+    /// Adds all that an encoded accumulator has seen.
+    pub fn merge(&self, into: &mut Accumulator, encoded: &mut Reader<'_>) -> Result<(), Malformed> {
+        into.0.iter_mut().try_for_each(|state| state.merge(encoded))
+    }
+
+    pub fn encode(&self, accumulator: &Accumulator, out: &mut Vec<u8>) {
+        accumulator.0.iter().for_each(|state| state.encode(out));
+    }
+
+    /// Gives each column in order, until one fails. `distinct_counts` has the size of each set.
+    pub fn finish<'a>(
+        &'a self,
+        accumulator: &Accumulator,
+        distinct_counts: &[u64],
+        mut each: impl FnMut(&'a str, Value<'_>),
+    ) -> Result<(), EvalError> {
+        let scope = Scope::Group(Group { calls: &self.calls, accumulator, distinct_counts });
+        for (name, column) in &self.columns {
+            each(name, column.eval(&scope).map_err(|error| error.within(name))?);
+        }
+        Ok(())
+    }
+}
+
+/// What the aggregate calls in a column read.
+pub(super) struct Group<'a> {
+    calls: &'a Calls,
+    accumulator: &'a Accumulator,
+    distinct_counts: &'a [u64],
+}
+
+impl<'a> Group<'a> {
+    pub fn result(&self, call: usize) -> Evaluated<'a> {
+        self.accumulator.0[call].result(self.calls.0[call].kind, self.distinct_counts)
+    }
+}

@@ -1,0 +1,155 @@
+//! What one aggregate call keeps for one group. The encodings are a stored format.
+
+use std::cmp::Ordering;
+
+use super::Input;
+use super::call::Kind;
+use super::distinct::DistinctSketch;
+use super::percentile::Histogram;
+use super::sum::Sum;
+use crate::expr::EvalError;
+use crate::expr::eval::Evaluated;
+use crate::model::record::{Origin, Record};
+use crate::model::value::Value;
+use crate::model::wire::{Malformed, Put, Reader};
+
+#[derive(Clone, Debug)]
+pub enum State {
+    /// An exact `count(distinct)`, whose members are kept elsewhere.
+    External,
+    Count(u64),
+    Sum(Sum),
+    Best(Best),
+    Distinct(DistinctSketch),
+    Percentile(Histogram),
+}
+
+impl State {
+    pub fn new(kind: Kind) -> Self {
+        let best = |wanted, timed| Self::Best(Best { wanted, timed, held: Vec::new() });
+        match kind {
+            Kind::CountDistinct { .. } => Self::External,
+            Kind::Count => Self::Count(0),
+            Kind::Sum | Kind::Average => Self::Sum(Sum::default()),
+            Kind::Min | Kind::BoolAnd => best(Ordering::Less, false),
+            Kind::Max | Kind::BoolOr => best(Ordering::Greater, false),
+            Kind::First => best(Ordering::Less, true),
+            Kind::Last => best(Ordering::Greater, true),
+            Kind::ApproxCountDistinct => Self::Distinct(DistinctSketch::default()),
+            Kind::ApproxPercentile(_) => Self::Percentile(Histogram::default()),
+        }
+    }
+
+    pub fn reset(&mut self) {
+        match self {
+            Self::External => {}
+            Self::Count(count) => *count = 0,
+            Self::Sum(sum) => *sum = Sum::default(),
+            Self::Best(best) => best.held.clear(),
+            Self::Distinct(sketch) => sketch.clear(),
+            Self::Percentile(histogram) => histogram.clear(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, input: &Input, bytes: &[u8]) {
+        match (self, input) {
+            (_, Input::Skip) | (Self::External, Input::Member { .. }) => {}
+            (Self::Count(count), Input::Count) => *count = count.saturating_add(1),
+            (Self::Sum(sum), Input::Number(number)) => sum.add(*number),
+            (Self::Best(best), Input::Candidate(range)) => {
+                best.offer(&bytes[range.clone()]).expect("a candidate was written by `read`, or checked by `merge`");
+            }
+            (Self::Distinct(sketch), Input::Hash(hash)) => sketch.add(*hash),
+            (Self::Percentile(histogram), Input::Bucket(bucket)) => histogram.add(*bucket, 1),
+            _ => unreachable!("the inputs and the accumulator come from different aggregates"),
+        }
+    }
+
+    pub fn merge(&mut self, encoded: &mut Reader<'_>) -> Result<(), Malformed> {
+        match self {
+            Self::External => {}
+            Self::Count(count) => *count = count.saturating_add(encoded.uint()?),
+            Self::Sum(sum) => sum.merge(encoded)?,
+            Self::Best(best) => best.offer(encoded.bytes()?)?,
+            Self::Distinct(sketch) => sketch.merge(encoded)?,
+            Self::Percentile(histogram) => histogram.merge(encoded)?,
+        }
+        Ok(())
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::External => {}
+            Self::Count(count) => out.put_uint(*count),
+            Self::Sum(sum) => sum.encode(out),
+            Self::Best(best) => out.put_bytes(&best.held),
+            Self::Distinct(sketch) => sketch.encode(out),
+            Self::Percentile(histogram) => histogram.encode(out),
+        }
+    }
+
+    pub fn result(&self, kind: Kind, distinct_counts: &[u64]) -> Evaluated<'_> {
+        let count = |count: u64| count.try_into().map(Value::Int).map_err(|_| EvalError::overflow());
+        match (self, kind) {
+            (Self::External, Kind::CountDistinct { set }) => count(distinct_counts[set]),
+            (Self::Count(seen), _) => count(*seen),
+            (Self::Sum(sum), Kind::Average) => sum.average(),
+            (Self::Sum(sum), _) => sum.total(),
+            (Self::Best(best), _) => Ok(best.read(&best.held).map_or(Value::Null, |(_, value)| value)),
+            (Self::Distinct(sketch), _) => count(sketch.estimate()),
+            (Self::Percentile(histogram), Kind::ApproxPercentile(fraction)) => histogram.percentile(fraction),
+            _ => unreachable!("the accumulator comes from different aggregates"),
+        }
+    }
+}
+
+/// The least or the greatest candidate so far.
+#[derive(Clone, Debug)]
+pub struct Best {
+    wanted: Ordering,
+    /// Whether a candidate starts with its record's time and origin, which then outrank its value.
+    timed: bool,
+    /// As [`write_candidate`] wrote it, so that taking a new one allocates nothing. Empty if there is none.
+    held: Vec<u8>,
+}
+
+type Position<'a> = Option<(i64, Origin<'a>)>;
+
+pub fn write_candidate(timed: Option<&Record<'_>>, value: &Value<'_>, out: &mut Vec<u8>) {
+    if let Some(Record { time, origin, .. }) = timed {
+        out.put_int(time.0);
+        origin.encode(out);
+    }
+    value.write_exact(out);
+}
+
+impl Best {
+    #[inline]
+    fn read<'a>(&self, candidate: &'a [u8]) -> Result<(Position<'a>, Value<'a>), Malformed> {
+        let mut reader = Reader(candidate);
+        let mut position = None;
+        if self.timed {
+            position = Some((reader.int()?, Origin::decode(&mut reader)?));
+        }
+        Ok((position, Value::read_key(&mut reader)?))
+    }
+
+    fn offer(&mut self, candidate: &[u8]) -> Result<(), Malformed> {
+        if candidate.is_empty() {
+            return Ok(());
+        }
+        let (position, value) = self.read(candidate)?;
+        let wins = self.held.is_empty() || {
+            let (held_position, held) = self.read(&self.held)?;
+            let order = position.cmp(&held_position).then_with(|| value.total_cmp(&held));
+            // Between equal values, such as 1 and 1.0, the bytes decide. Otherwise the first to arrive would stay.
+            order == self.wanted || (order.is_eq() && candidate < self.held.as_slice())
+        };
+        if wins {
+            self.held.clear();
+            self.held.extend_from_slice(candidate);
+        }
+        Ok(())
+    }
+}

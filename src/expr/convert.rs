@@ -1,0 +1,116 @@
+//! Takes a value as the type that an operator or a function needs, or says why it is not one.
+
+use std::borrow::Cow;
+
+use super::EvalError;
+use crate::model::decimal::Decimal;
+use crate::model::interval::Interval;
+use crate::model::moment::Moment;
+use crate::model::time::{NoTime, Reading, TimeFormat};
+use crate::model::value::Value;
+use crate::model::{json, number};
+
+/// A number of any length, or a text that holds one.
+pub fn number<'a>(value: &'a Value<'_>) -> Result<Value<'a>, EvalError> {
+    let number = match value {
+        Value::Text(text) => number::from_text(text),
+        _ => value.is_number().then(|| value.borrowed()),
+    };
+    number.ok_or_else(|| EvalError::expected("a number", value))
+}
+
+#[inline]
+pub fn decimal(value: &Value<'_>) -> Result<Decimal, EvalError> {
+    match value.as_decimal() {
+        Some(decimal) => Ok(decimal),
+        None => number(value)?
+            .as_decimal()
+            .ok_or_else(|| EvalError::new(format!("numeric overflow: {} has more than 38 digits", value.describe()))),
+    }
+}
+
+pub fn integer(value: &Value<'_>) -> Result<i64, EvalError> {
+    match value {
+        Value::Int(number) => Ok(*number),
+        _ => decimal(value)?.to_i64().ok_or_else(|| EvalError::expected("a whole number of at most 64 bits", value)),
+    }
+}
+
+pub fn text(value: Value<'_>) -> Result<Cow<'_, str>, EvalError> {
+    match value {
+        Value::Text(text) => Ok(text),
+        other => Err(EvalError::new(format!("expected text, but found {}; convert it with ::text", other.describe()))),
+    }
+}
+
+/// Any value as text. Bytes must be UTF-8.
+pub fn any_text(value: Value<'_>) -> Result<Cow<'_, str>, EvalError> {
+    let text = match value {
+        Value::Text(text) | Value::Digits(text) => Some(text),
+        other => match bytes(other) {
+            Cow::Borrowed(bytes) => std::str::from_utf8(bytes).ok().map(Cow::Borrowed),
+            Cow::Owned(bytes) => String::from_utf8(bytes).ok().map(Cow::Owned),
+        },
+    };
+    text.ok_or_else(|| EvalError::new("the bytes are not UTF-8; use encode(bytes, 'hex') to make text of them"))
+}
+
+/// Bytes as they are, and any other value as its text.
+pub fn bytes(value: Value<'_>) -> Cow<'_, [u8]> {
+    match value {
+        Value::Bytes(bytes) | Value::Json(bytes) => bytes,
+        Value::Text(Cow::Borrowed(text)) => Cow::Borrowed(text.as_bytes()),
+        Value::Text(Cow::Owned(text)) => Cow::Owned(text.into_bytes()),
+        other => {
+            let mut out = Vec::new();
+            other.write_text(&mut out);
+            Cow::Owned(out)
+        }
+    }
+}
+
+/// A boolean, or one of the words that PostgreSQL takes for one.
+pub fn boolean(value: &Value<'_>) -> Result<bool, EvalError> {
+    let among = |text: &str, words: [&str; 6]| words.iter().any(|word| text.trim().eq_ignore_ascii_case(word));
+    match value {
+        Value::Bool(truth) => Ok(*truth),
+        Value::Text(text) if among(text, ["true", "t", "yes", "y", "on", "1"]) => Ok(true),
+        Value::Text(text) if among(text, ["false", "f", "no", "n", "off", "0"]) => Ok(false),
+        _ => Err(EvalError::expected("true or false", value)),
+    }
+}
+
+pub fn reading(value: &Value<'_>) -> Result<Reading, EvalError> {
+    TimeFormat::Auto.read(value).map_err(|why| match why {
+        NoTime::Unreadable => EvalError::expected("a time (RFC 3339 or an epoch number)", value),
+        NoTime::OutOfRange => EvalError::expected("a time in the years 0 to 9999", value),
+    })
+}
+
+/// A time, or a text or an epoch number that holds one. With no offset it is taken as UTC.
+pub fn moment(value: &Value<'_>) -> Result<Moment, EvalError> {
+    reading(value).map(|(Reading::Instant(moment) | Reading::Local(moment))| moment)
+}
+
+pub fn interval(value: &Value<'_>) -> Result<Interval, EvalError> {
+    let interval = match value {
+        Value::Interval(interval) => Some(*interval),
+        Value::Text(text) => Interval::parse(text),
+        _ => None,
+    };
+    interval.ok_or_else(|| EvalError::expected("an interval such as INTERVAL '5 minutes'", value))
+}
+
+pub fn array(value: Value<'_>) -> Result<Cow<'_, [u8]>, EvalError> {
+    match value {
+        Value::Json(raw) if json::is_array(&raw) => Ok(raw),
+        other => Err(EvalError::expected("an array", &other)),
+    }
+}
+
+pub fn object(value: Value<'_>) -> Result<Cow<'_, [u8]>, EvalError> {
+    match value {
+        Value::Json(raw) if json::is_object(&raw) => Ok(raw),
+        other => Err(EvalError::expected("an object", &other)),
+    }
+}

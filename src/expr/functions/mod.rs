@@ -1,0 +1,154 @@
+//! The scalar functions, and the operators that work like them. Each file has a table of its own.
+
+mod call;
+mod encoding;
+mod json;
+mod nulls;
+mod number;
+mod pattern;
+mod record;
+mod template;
+mod text;
+mod time;
+
+use jiff::tz::TimeZone;
+use regex::Regex;
+
+use super::eval::{Evaluated, Scope};
+use super::node::Node;
+use super::{CompileError, EvalError, aggregate};
+use crate::model::value::Value;
+use call::{Call, Outcome, Stop};
+pub use encoding::decode_hex;
+pub use text::slice;
+
+const TABLES: &[&[Function]] = &[
+    nulls::FUNCTIONS,
+    text::FUNCTIONS,
+    pattern::FUNCTIONS,
+    number::FUNCTIONS,
+    time::FUNCTIONS,
+    json::FUNCTIONS,
+    encoding::FUNCTIONS,
+    record::FUNCTIONS,
+];
+
+type Run = for<'a> fn(&Call<'a, '_>) -> Outcome<'a>;
+type Prepare = fn(&Call<'_, '_>) -> Result<Prepared, Stop>;
+
+#[derive(Debug)]
+pub struct Function {
+    /// The first is part of the canonical text of expressions, and never changes.
+    names: &'static [&'static str],
+    /// As the manual shows them: optional ones in brackets, and `...` for any number more.
+    parameters: &'static str,
+    run: Run,
+    prepare: Option<Prepare>,
+    pub reads_record: bool,
+}
+
+/// What a function made of its constant arguments when it was compiled.
+#[derive(Clone, Debug)]
+pub enum Prepared {
+    Nothing,
+    Regex(Regex),
+    Zone(TimeZone),
+}
+
+const fn function(names: &'static [&'static str], parameters: &'static str, run: Run) -> Function {
+    Function { names, parameters, run, prepare: None, reads_record: false }
+}
+
+impl Function {
+    const fn prepared_by(self, prepare: Prepare) -> Self {
+        Self { prepare: Some(prepare), ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
+    fn usage(&self) -> String {
+        format!("write {}({})", self.name(), self.parameters)
+    }
+
+    pub fn check_count(&self, count: usize) -> Result<(), CompileError> {
+        let named = |list: &str| list.split(',').filter(|name| name.contains(char::is_alphabetic)).count();
+        let least = named(self.parameters.split('[').next().unwrap_or_default());
+        if count >= least && (count <= named(self.parameters) || self.parameters.contains("...")) {
+            return Ok(());
+        }
+        let plural = if count == 1 { "" } else { "s" };
+        Err(CompileError::new(format!("{}() does not take {count} argument{plural}", self.name()), self.usage()))
+    }
+
+    /// Checks the arguments that are constants, and does the work that depends on them alone.
+    pub fn prepare(&self, args: &[Node]) -> Result<Prepared, CompileError> {
+        let call = Call { args, prepared: &Prepared::Nothing, scope: &Scope::Constant };
+        match self.prepare.map_or(Ok(Prepared::Nothing), |prepare| prepare(&call)) {
+            Ok(prepared) => Ok(prepared),
+            Err(Stop::Null) => Ok(Prepared::Nothing),
+            Err(Stop::Failed(error) | Stop::ArgumentFailed(error)) => Err(CompileError::new(
+                error.within(self.name()).to_string(),
+                format!("correct that argument; docs/expressions.md describes {}", self.name()),
+            )),
+        }
+    }
+
+    pub fn call<'a>(&self, args: &'a [Node], prepared: &'a Prepared, scope: &Scope<'a>) -> Evaluated<'a> {
+        match (self.run)(&Call { args, prepared, scope }) {
+            Ok(value) => EvalError::check_size(value.size()).map(|()| value).map_err(|error| error.within(self.name())),
+            Err(Stop::Null) => Ok(Value::Null),
+            Err(Stop::Failed(error)) => Err(error.within(self.name())),
+            Err(Stop::ArgumentFailed(error)) => Err(error),
+        }
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Function> {
+    TABLES.iter().copied().flatten()
+}
+
+/// Every name that a user can call. Operators are in the tables too, under symbols or capitals.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().flat_map(|function| function.names).copied().filter(|name| name.starts_with(char::is_lowercase))
+}
+
+/// The function behind a piece of syntax.
+pub fn builtin(name: &str) -> &'static Function {
+    all().find(|function| function.name() == name).expect("syntax is lowered only to functions that exist")
+}
+
+/// The function with this name, in lower case.
+pub fn find(name: &str) -> Result<&'static Function, CompileError> {
+    const NOT_REPEATABLE: &[&str] = &[
+        "now",
+        "clock_timestamp",
+        "statement_timestamp",
+        "random",
+        "rand",
+        "uuid",
+        "gen_random_uuid",
+        "uuidv4",
+        "uuidv7",
+    ];
+    if NOT_REPEATABLE.contains(&name) {
+        return Err(not_repeatable(&format!("{name}()")));
+    }
+    all().find(|function| function.names.contains(&name)).ok_or_else(|| {
+        let likeness = |known: &str| strsim::jaro_winkler(name, known);
+        let nearest = names().chain(aggregate::NAMES).max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+        let fix = match nearest.filter(|known| likeness(known) > 0.8) {
+            Some(known) => format!("did you mean {known}()? docs/expressions.md lists every function"),
+            None => "docs/expressions.md lists every function".to_owned(),
+        };
+        CompileError::new(format!("unknown function {name}()"), fix)
+    })
+}
+
+pub fn not_repeatable(what: &str) -> CompileError {
+    CompileError::new(
+        format!("{what} is not available: a record that is read again after a crash must give the same result"),
+        "use event_time() or kafka_timestamp() for a time, and a hash such as md5(id) for an id or a sample",
+    )
+}

@@ -1,0 +1,140 @@
+//! Lowers calls: of functions, of aggregates, and of what SQL gives a syntax of its own.
+
+use sqlparser::ast::{
+    self, DuplicateTreatment, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArguments, TrimWhereField,
+};
+
+use super::CompileError;
+use super::aggregate::{self, Syntax};
+use super::cast::Type;
+use super::functions;
+use super::lower::{Lowered, Lowering};
+use super::node::{Node, Op};
+use crate::model::value::Value;
+
+impl Lowering<'_> {
+    pub fn call(&mut self, call: &ast::Function) -> Lowered {
+        let name = match call.name.0.as_slice() {
+            [part] => part.as_ident().map(|name| name.value.to_lowercase()),
+            _ => None,
+        };
+        let (Some(name), FunctionArguments::List(list)) = (name, &call.args) else {
+            return Err(CompileError::new(
+                "a function cannot be called on a field",
+                "write lower(name), not name.lower()",
+            ));
+        };
+        if call.over.is_some() {
+            return Err(CompileError::new("OVER is not supported in an expression", "use a window or a trailing step"));
+        }
+        let has_clauses = !list.clauses.is_empty() || !call.within_group.is_empty() || call.null_treatment.is_some();
+        if has_clauses || call.parameters != FunctionArguments::None {
+            return Err(CompileError::unsupported(&format!("a clause such as ORDER BY on {name}()")));
+        }
+        let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        let star = name == "count" && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
+        let args = list.args.iter().filter(|_| !star).map(|arg| match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => Ok(arg),
+            _ => Err(CompileError::new(
+                format!("{name}() takes plain values as arguments"),
+                "remove the * or the argument's name",
+            )),
+        });
+        let args = args.collect::<Result<Vec<_>, _>>()?;
+        if aggregate::NAMES.contains(&name.as_str()) {
+            return self.aggregate(&name, distinct, &args, call.filter.as_deref());
+        }
+        let function = functions::find(&name)?;
+        if distinct || call.filter.is_some() {
+            return Err(CompileError::new(
+                format!("{name}() is not an aggregate function"),
+                "remove DISTINCT or FILTER",
+            ));
+        }
+        if function.reads_record && self.aggregates.is_some() {
+            return Err(CompileError::new(
+                format!("{name}() is outside any aggregate function"),
+                format!("wrap it in one, as in max({name}(...))"),
+            ));
+        }
+        function.check_count(args.len())?;
+        let mut args = self.nodes(args)?;
+        // PostgreSQL's sha256 gives bytes and ours gives hex, so `encode(sha256(x), 'hex')` would encode twice.
+        if name == "encode" && matches!(args[0].op, Op::Call(inner, _) if matches!(inner.name(), "sha256" | "sha512")) {
+            let digest = [args.remove(0), Node::literal("hex".to_owned())];
+            args.insert(0, Node::call(functions::builtin("decode"), digest));
+        }
+        Ok(Node::call(function, args))
+    }
+
+    fn aggregate(&mut self, name: &str, distinct: bool, args: &[&Sql], filter: Option<&Sql>) -> Lowered {
+        let Some(calls) = self.aggregates.take() else {
+            return Err(match self.inside_aggregate {
+                true => CompileError::new(
+                    format!("{name}() is inside another aggregate function"),
+                    "aggregate in two steps, the second reading the first",
+                ),
+                false => CompileError::new(
+                    format!("{name}() is an aggregate function, and this expression sees one record"),
+                    "put it under `aggregate` in a window, aggregate or trailing step",
+                ),
+            });
+        };
+        self.inside_aggregate = true;
+        let (args, filter) = (self.nodes(args.iter().copied())?, filter.map(|filter| self.node(filter)).transpose()?);
+        let index = calls.add(Syntax { name, distinct, args, filter })?;
+        (self.aggregates, self.inside_aggregate) = (Some(calls), false);
+        Ok(Node::new(Op::Aggregate(index), []))
+    }
+
+    fn builtin<'s>(&mut self, name: &str, args: impl IntoIterator<Item = Option<&'s Sql>>) -> Lowered {
+        let (function, args) = (functions::builtin(name), self.nodes(args.into_iter().flatten())?);
+        function.check_count(args.len())?;
+        Ok(Node::call(function, args))
+    }
+
+    pub fn special_call(&mut self, sql: &Sql) -> Lowered {
+        match sql {
+            Sql::Like { negated, any: false, expr, pattern, escape_char }
+            | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
+                let name = if matches!(sql, Sql::Like { .. }) { "LIKE" } else { "ILIKE" };
+                Ok(self.builtin(name, [Some(&**expr), Some(pattern), escape_char.as_deref()])?.negated_if(*negated))
+            }
+            Sql::Array(array) => self.builtin("json_build_array", array.elem.iter().map(Some)),
+            Sql::Position { expr, r#in } => self.builtin("strpos", [Some(&**r#in), Some(expr)]),
+            Sql::Extract { field, expr, .. } => {
+                let unit = field.to_string().trim_matches(['\'', '"']).to_lowercase();
+                Ok(Node::call(functions::builtin("date_part"), [Node::literal(unit), self.node(expr)?]))
+            }
+            Sql::AtTimeZone { timestamp, time_zone } => {
+                let mut time = self.node(timestamp)?;
+                // The cast would take a time with no offset as UTC, where the zone is meant to say what it is.
+                if matches!(time.op, Op::Cast(Type::Timestamp { zoned: false })) {
+                    time = time.args.remove(0);
+                }
+                Ok(Node::call(functions::builtin("timezone"), [self.node(time_zone)?, time]))
+            }
+            Sql::Substring { expr, substring_from: start, substring_for: count, .. } => {
+                let mut args = vec![self.node(expr)?];
+                args.push(start.as_ref().map_or(Ok(Node::literal(Value::Int(1))), |start| self.node(start))?);
+                args.extend(self.nodes(count.as_deref())?);
+                let by_pattern = count.is_none() && matches!(args[1].op, Op::Literal(Value::Text(_)));
+                Ok(Node::call(functions::builtin(if by_pattern { "regexp_extract" } else { "substr" }), args))
+            }
+            Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    Some(TrimWhereField::Both) | None => "btrim",
+                };
+                let characters = trim_characters.iter().flatten().map(Some);
+                self.builtin(name, [Some(&**expr), trim_what.as_deref()].into_iter().chain(characters))
+            }
+            Sql::Tuple(_) => Err(CompileError::new("a list in parentheses is not a value", "write ARRAY[a, b]")),
+            Sql::SimilarTo { .. } | Sql::RLike { .. } => {
+                Err(CompileError::new("SIMILAR TO and RLIKE are not supported", "write text ~ 'pattern', or use LIKE"))
+            }
+            _ => Err(CompileError::unsupported("this kind of SQL")),
+        }
+    }
+}

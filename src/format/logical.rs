@@ -1,0 +1,181 @@
+//! Decimals, dates and times, which schema languages store as bytes and as counts of some unit.
+
+use num_bigint::BigInt;
+
+use super::misfit::{Fit, Misfit};
+use super::plain;
+use crate::model::decimal::Decimal;
+use crate::model::moment::{self, DAY_SECONDS, Moment, SECOND_NANOS};
+use crate::model::number::{Written, split_digits};
+use crate::model::time::{Reading, TimeFormat};
+use crate::model::value::Value;
+
+/// Turning bytes into digits takes quadratic time. This many bytes are over 2,400 digits.
+pub const MAX_DECIMAL_BYTES: usize = 1_024;
+const MAX_DECIMAL_DIGITS: i128 = 2_400;
+
+pub const MILLIS: i64 = 1_000;
+pub const MICROS: i64 = 1_000_000;
+pub const NANOS: i64 = 1_000_000_000;
+
+/// What a whole number counts. The three with a number have so many units in a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Count {
+    Date,
+    TimeOfDay(i64),
+    Instant(i64),
+    LocalTime(i64),
+}
+
+/// Counts at the very ends of their range stand for "never" and "always". Debezium's for PostgreSQL's infinities are
+/// among them, and differ with its version and the unit.
+const ENDLESS_UNITS: u64 = 9_223_372_036_000_000_000;
+const ENDLESS_DAYS: u64 = 2_146_000_000;
+
+impl Count {
+    /// By the name of a Kafka Connect or Debezium type, which their converters also put in Avro schemas.
+    pub fn of_connect(name: &str) -> Option<Self> {
+        Some(match name {
+            "org.apache.kafka.connect.data.Date" | "io.debezium.time.Date" => Self::Date,
+            "org.apache.kafka.connect.data.Time" | "io.debezium.time.Time" => Self::TimeOfDay(MILLIS),
+            "io.debezium.time.MicroTime" => Self::TimeOfDay(MICROS),
+            "io.debezium.time.NanoTime" => Self::TimeOfDay(NANOS),
+            "org.apache.kafka.connect.data.Timestamp" => Self::Instant(MILLIS),
+            "io.debezium.time.Timestamp" => Self::LocalTime(MILLIS),
+            "io.debezium.time.MicroTimestamp" => Self::LocalTime(MICROS),
+            "io.debezium.time.NanoTimestamp" => Self::LocalTime(NANOS),
+            _ => return None,
+        })
+    }
+
+    /// Appends a JSON string.
+    #[inline]
+    pub fn write(self, count: i64, out: &mut Vec<u8>) {
+        out.push(b'"');
+        let endless = if self == Self::Date { ENDLESS_DAYS } else { ENDLESS_UNITS };
+        match self {
+            _ if count.unsigned_abs() >= endless => {
+                out.extend_from_slice(if count < 0 { b"-infinity" } else { b"infinity" })
+            }
+            Self::Date => {
+                moment::write_local(count * DAY_SECONDS, 0, out);
+                out.truncate(out.len() - "T00:00:00.000".len());
+            }
+            Self::TimeOfDay(units) => {
+                // MySQL's times may be negative or longer than a day, and PostgreSQL has 24:00:00.
+                let (size, units) = (count.unsigned_abs(), units as u64);
+                let (sign, seconds, digits) = (if count < 0 { "-" } else { "" }, size / units, units.ilog10() as usize);
+                let (hour, minute, second, part) = (seconds / 3600, seconds / 60 % 60, seconds % 60, size % units);
+                out.extend_from_slice(format!("{sign}{hour:02}:{minute:02}:{second:02}.{part:0digits$}").as_bytes());
+            }
+            Self::Instant(units) | Self::LocalTime(units) => {
+                let nanos = count.rem_euclid(units) * (NANOS / units);
+                moment::write_local(count.div_euclid(units), nanos as u32, out);
+                out.extend(matches!(self, Self::Instant(_)).then_some(b'Z'));
+            }
+        }
+        out.push(b'"');
+    }
+
+    /// The count for a value. What is finer than the unit is rounded down.
+    pub fn take(self, value: &Value<'_>) -> Fit<i64> {
+        let most = if self == Self::Date { i32::MAX.into() } else { i64::MAX };
+        let (nanos, units) = match (self, value) {
+            (Self::TimeOfDay(units), _) => (time_of_day(value)?, units),
+            (_, Value::Text(word)) if word == "infinity" => return Ok(most),
+            (_, Value::Text(word)) if word == "-infinity" => return Ok(-most - 1),
+            (Self::Date, _) => return Ok(date(value)?.seconds() / DAY_SECONDS),
+            (Self::Instant(units) | Self::LocalTime(units), _) => (time(value)?.nanos(), units),
+        };
+        i64::try_from(nanos.div_euclid((NANOS / units).into()))
+            .map_err(|_| Misfit::new(format!("{} is out of the range of its type", value.describe())))
+    }
+}
+
+/// A time, read as expressions read one.
+pub fn time(value: &Value<'_>) -> Fit<Moment> {
+    match TimeFormat::Auto.read(value) {
+        Ok(Reading::Instant(moment) | Reading::Local(moment)) => Ok(moment),
+        Err(_) => Err(Misfit::expected("a time in the years 0 to 9999 (RFC 3339 or an epoch number)", value)),
+    }
+}
+
+pub fn date(value: &Value<'_>) -> Fit<Moment> {
+    let date = time(value).ok().filter(|moment| *moment == moment.midnight());
+    date.ok_or_else(|| Misfit::expected("a date such as \"2026-01-31\"", value))
+}
+
+/// In nanoseconds.
+fn time_of_day(value: &Value<'_>) -> Fit<i128> {
+    let parse = |text: &str| {
+        let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+        let (hours, rest) = text.split_once(':')?;
+        let (past_hour, None) = Moment::parse(format!("1970-01-01T00:{rest}").as_bytes())? else { return None };
+        Some(sign * (i128::from(hours.parse::<u16>().ok()?) * 3600 * SECOND_NANOS + past_hour.nanos()))
+    };
+    plain::text(value).ok().and_then(parse).ok_or_else(|| Misfit::expected("a time of day such as \"09:30:00\"", value))
+}
+
+/// Appends the number that is `unscaled`, in big-endian two's complement, divided by ten to the power of `scale`.
+pub fn write_decimal(unscaled: &[u8], scale: i32, out: &mut Vec<u8>) -> Fit {
+    if unscaled.len() <= 16 {
+        let sign = if unscaled.first().is_some_and(|first| *first >= 0x80) { -1 } else { 0 };
+        let mantissa = unscaled.iter().fold(sign, |number: i128, byte| number << 8 | i128::from(*byte));
+        if let Some(decimal) = u32::try_from(scale).ok().and_then(|scale| Decimal::new(mantissa, scale)) {
+            decimal.write(out);
+            return Ok(());
+        }
+    }
+    if unscaled.len() > MAX_DECIMAL_BYTES {
+        return Err(Misfit::new(format!("a decimal is longer than {MAX_DECIMAL_BYTES} bytes")));
+    }
+    let text = BigInt::from_signed_bytes_be(unscaled).to_string();
+    let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
+    let number = match usize::try_from(scale) {
+        Ok(0) => text.clone(),
+        Ok(places) if i128::from(scale) <= MAX_DECIMAL_DIGITS => {
+            let padded = format!("{digits:0>width$}", width = places + 1);
+            let (whole, fraction) = padded.split_at(padded.len() - places);
+            format!("{sign}{whole}.{fraction}")
+        }
+        _ => format!("{text}e{}", -i64::from(scale)),
+    };
+    out.extend_from_slice(number.as_bytes());
+    Ok(())
+}
+
+/// A number as schema languages store it.
+pub struct Unscaled {
+    /// Big-endian two's complement.
+    pub bytes: Vec<u8>,
+    pub scale: i32,
+    pub digits: usize,
+}
+
+/// A number at `scale`, or else at the one that it is written with. Nothing is ever rounded away.
+pub fn unscaled(value: &Value<'_>, scale: Option<i32>, precision: Option<usize>) -> Fit<Unscaled> {
+    let text = value.to_text();
+    let text = text.trim();
+    if !(value.is_number() || matches!(value, Value::Text(_))) || Written::parse(text.as_bytes()).is_none() {
+        return Err(Misfit::expected("a number", value));
+    }
+    let too_long = || Misfit::new(format!("{} has too many digits for its decimal type", value.describe()));
+    let (whole, rest) = split_digits(text.trim_start_matches(['-', '+']).as_bytes());
+    let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+    let exponent = if rest.is_empty() { Ok(0) } else { text[text.len() - rest.len() + 1..].parse::<i32>() };
+    let own = fraction.len() as i128 - i128::from(exponent.map_err(|_| too_long())?);
+    let scale = scale.map_or_else(|| i32::try_from(own).map_err(|_| too_long()), Ok)?;
+    let mut digits: Vec<u8> = whole.iter().chain(fraction).copied().skip_while(|digit| *digit == b'0').collect();
+    let length = if digits.is_empty() { 0 } else { (digits.len() as i128 + i128::from(scale) - own).max(0) };
+    if length > precision.map_or(MAX_DECIMAL_DIGITS, |precision| MAX_DECIMAL_DIGITS.min(precision as i128)) {
+        return Err(too_long());
+    }
+    if digits.iter().skip(length as usize).any(|digit| *digit != b'0') {
+        let found = value.describe();
+        return Err(Misfit::new(format!("{found} has more than {scale} decimal places; round it in a map step")));
+    }
+    digits.resize(length as usize, b'0');
+    let size = BigInt::parse_bytes(&digits, 10).unwrap_or_default();
+    let number = if text.starts_with('-') { -size } else { size };
+    Ok(Unscaled { bytes: number.to_signed_bytes_be(), scale, digits: digits.len().max(1) })
+}

@@ -1,0 +1,48 @@
+//! The changes to a cluster that only an operator's commands make. Each is safe to repeat.
+
+use super::Cluster;
+use super::cluster::Config;
+use super::native::{Code, Error};
+use crate::worker::Fault;
+
+const WAIT: i64 = 10_000;
+
+impl Cluster<'_> {
+    /// Sorts the error of a request that the broker may turn down for good.
+    fn turned_down(&self, doing: &str, error: &Error, fix: &str) -> Fault {
+        match error.code {
+            Code::InvalidConfig
+            | Code::InvalidRequest
+            | Code::InvalidPartitions
+            | Code::PolicyViolation
+            | Code::TopicDeletionDisabled => Fault::unfit(format!("{doing}: {error}\n  fix: {fix}")),
+            _ => self.fault(doing, error),
+        }
+    }
+
+    pub fn delete_topic(&self, topic: &str) -> Result<(), Fault> {
+        match self.client.delete_topic(topic, WAIT) {
+            Err(error) if !error.is_unknown_topic() => {
+                let fix = "set delete.topic.enable=true on the brokers, or have the topic deleted";
+                Err(self.turned_down(&format!("deleting topic {topic}"), &error, fix))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes the pipeline's group, and so its offsets.
+    pub fn delete_group(&self) -> Result<(), Fault> {
+        match self.client.delete_group(&self.plan.name, WAIT) {
+            Err(error) if error.code != Code::GroupIdNotFound => {
+                Err(self.fault(&format!("deleting group {}", self.plan.name), &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn set_config(&self, topic: &str, changes: &Config) -> Result<(), Fault> {
+        self.client.set_config(topic, changes, WAIT).map_err(|error| {
+            self.turned_down(&format!("changing the settings of topic {topic}"), &error, "correct its `config`")
+        })
+    }
+}

@@ -1,0 +1,313 @@
+//! The cluster as one pipeline sees it from outside its workers: topics, offsets and the group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::member::group_offset;
+use super::native::{Client, Code, Entry, Error, GroupFacts, Topic};
+pub use super::native::{Config, Isolation, NewTopic, PartitionFacts};
+use super::reader::Reader;
+use super::{security, settings, topics};
+use crate::engine::limits::{Limits, TopicLimits};
+use crate::model::record::Record;
+use crate::plan::Plan;
+use crate::worker::Fault;
+use crate::worker::control::Control;
+use crate::worker::ports::{Bounds, Event, GroupOffset};
+
+/// How long one request may take, in milliseconds.
+const WAIT: i64 = 5_000;
+const CONNECT_TIME: Duration = Duration::from_secs(20);
+
+/// A topic's name and a partition.
+pub type Place<'a> = (&'a str, i32);
+
+pub struct Cluster<'p> {
+    pub plan: &'p Plan,
+    /// The client asks about the topics that it has handles for.
+    _topics: Vec<Topic>,
+    pub(super) client: Arc<Client>,
+    /// Describes the group. It is made when first needed, and again after each failure.
+    group_client: Mutex<Option<Arc<Client>>>,
+    /// The control record as it was last read, and where its topic ended.
+    pub(super) control: Mutex<Option<(Option<Control>, i64)>>,
+}
+
+/// The pipeline's topics and Kafka's own two, at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    pub brokers: Vec<i32>,
+    /// One that does not exist is not here.
+    pub topics: BTreeMap<String, TopicFacts>,
+    /// Those that semel may not even see.
+    pub hidden: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicFacts {
+    pub partitions: Vec<PartitionFacts>,
+    /// `None` if semel may not read it, or did not ask.
+    pub config: Option<Config>,
+}
+
+impl Inspection {
+    pub fn width(&self, topic: &str) -> Option<i32> {
+        self.topics.get(topic).map(|facts| facts.partitions.len() as i32)
+    }
+
+    pub fn limits(&self, plan: &Plan) -> Limits {
+        let of = |topic: &str| {
+            let Some(config) = self.topics.get(topic).and_then(|facts| facts.config.as_ref()) else {
+                return TopicLimits::default();
+            };
+            let number = |name: &str| config.get(name).and_then(|value| value.parse::<i64>().ok()).unwrap_or(i64::MAX);
+            // A broker that stamps messages itself does not look at their timestamps.
+            let stamps = config.get("message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime");
+            let drift = |name| number(name).min(number("message.timestamp.difference.max.ms"));
+            TopicLimits {
+                max_bytes: number("max.message.bytes") as usize,
+                compacted: config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+                max_age: if stamps { i64::MAX } else { drift("message.timestamp.before.max.ms") },
+                max_ahead: if stamps { i64::MAX } else { drift("message.timestamp.after.max.ms") },
+            }
+        };
+        let sinks =
+            plan.sinks.iter().map(|sink| sink.kafka().map_or_else(TopicLimits::default, |sink| of(&sink.topic)));
+        Limits { sinks: sinks.collect(), dead_letter: of(&plan.dead_letter_topic), ..Limits::default() }
+    }
+}
+
+fn entries(places: &[Place<'_>], offset: i64) -> Vec<Entry> {
+    places.iter().map(|&(topic, partition)| Entry::new(topic, partition, offset)).collect()
+}
+
+impl<'p> Cluster<'p> {
+    /// Returns once a broker has answered.
+    pub fn connect(plan: &'p Plan) -> Result<Self, Fault> {
+        security::check(plan)?;
+        let client = settings::observer(plan)?;
+        let names = topics::of(plan).into_iter().map(|(name, _)| name);
+        let cluster = Self {
+            plan,
+            _topics: names.map(|name| client.topic(name)).collect(),
+            client,
+            group_client: Mutex::default(),
+            control: Mutex::default(),
+        };
+        let started = Instant::now();
+        while let Err(error) = cluster.client.metadata(1_000) {
+            security::refusal(&cluster.client).map_or(Ok(()), Err)?;
+            if started.elapsed() > CONNECT_TIME {
+                let why = cluster.client.trouble().unwrap_or(error.text);
+                return Err(Fault::unfit(format!(
+                    "no Kafka broker answers at {}: {why}\n  fix: start Kafka, or correct kafka.brokers; \
+                     [kafka.tls] and [kafka.sasl] must also match the listener",
+                    plan.settings.brokers
+                )));
+            }
+        }
+        Ok(cluster)
+    }
+
+    pub(super) fn fault(&self, doing: &str, error: &Error) -> Fault {
+        settings::fault(&self.client, doing, error, Fault::Retry)
+    }
+
+    /// Partitions and replicas, without settings.
+    pub fn describe(&self) -> Result<Inspection, Fault> {
+        let metadata = self.client.metadata(WAIT).map_err(|error| self.fault("Kafka does not answer", &error))?;
+        let mut found = Inspection { brokers: metadata.brokers, ..Inspection::default() };
+        for (name, partitions) in metadata.topics {
+            match partitions {
+                Ok(partitions) => _ = found.topics.insert(name, TopicFacts { partitions, config: None }),
+                Err(error) if error.is_denied() => _ = found.hidden.insert(name),
+                Err(error) if error.is_unknown_topic() => {}
+                Err(error) => return Err(self.fault(&format!("describing topic {name}"), &error)),
+            }
+        }
+        Ok(found)
+    }
+
+    /// The partition count of each of these topics that exists, whether or not the plan has it.
+    pub fn widths(&self, topics: &[&str]) -> Result<BTreeMap<String, i32>, Fault> {
+        let _known: Vec<_> = topics.iter().map(|name| self.client.topic(name)).collect();
+        let found = self.describe()?;
+        if let Some(topic) = topics.iter().find(|&&topic| found.hidden.contains(topic)) {
+            return Err(Fault::unfit(format!(
+                "topic {topic}: authorization for Describe failed\n  fix: {}",
+                settings::ACLS
+            )));
+        }
+        Ok(topics.iter().filter_map(|&topic| Some((topic.into(), found.width(topic)?))).collect())
+    }
+
+    /// Partitions, replicas and settings.
+    pub fn inspect(&self) -> Result<Inspection, Fault> {
+        let mut found = self.describe()?;
+        let names: Vec<_> = found.topics.keys().map(String::as_str).collect();
+        if names.is_empty() {
+            return Ok(found);
+        }
+        let configs = self.client.topic_configs(&names, WAIT);
+        for (name, config) in configs.map_err(|error| self.fault("reading the topics' settings", &error))? {
+            match config {
+                Ok(config) => found.topics.entry(name).or_default().config = Some(config),
+                Err(error) if error.is_denied() => {}
+                Err(error) => return Err(self.fault(&format!("reading the settings of topic {name}"), &error)),
+            }
+        }
+        Ok(found)
+    }
+
+    /// `None` if semel may not read them.
+    pub fn broker_config(&self, broker: i32) -> Option<Config> {
+        self.client.broker_config(broker, WAIT).ok()
+    }
+
+    /// `what` is -2 for the first offset, -1 for the end, or a time.
+    fn offsets(&self, places: &[Place<'_>], what: i64, isolation: Isolation) -> Result<Vec<i64>, Fault> {
+        if places.is_empty() {
+            return Ok(Vec::new());
+        }
+        match self.client.list_offsets(&entries(places, what), isolation, WAIT) {
+            Ok(found) => Ok(found.into_iter().map(|entry| entry.offset).collect()),
+            Err(error) => {
+                // The leaders may have moved.
+                _ = self.client.metadata(1_000);
+                Err(self.fault("asking for offsets", &error))
+            }
+        }
+    }
+
+    pub fn ends(&self, places: &[Place<'_>], isolation: Isolation) -> Result<Vec<i64>, Fault> {
+        self.offsets(places, -1, isolation)
+    }
+
+    pub fn bounds(&self, places: &[Place<'_>]) -> Result<Vec<Bounds>, Fault> {
+        let starts = self.offsets(places, -2, Isolation::Uncommitted)?;
+        let ends = self.ends(places, Isolation::Uncommitted)?;
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| Bounds { start, end }).collect())
+    }
+
+    /// The first offset whose Kafka timestamp is `time` or later, or else the end.
+    pub fn offsets_at(&self, places: &[Place<'_>], time: i64) -> Result<Vec<i64>, Fault> {
+        let ends = self.ends(places, Isolation::Uncommitted)?;
+        let found = self.offsets(places, time.max(0), Isolation::Uncommitted)?;
+        Ok(found.into_iter().zip(ends).map(|(found, end)| if found < 0 { end } else { found }).collect())
+    }
+
+    /// The group's offsets as last committed, whatever transactions are open.
+    pub fn committed(&self, places: &[Place<'_>]) -> Result<Vec<Option<GroupOffset>>, Fault> {
+        let found = self.client.committed(&entries(places, 0), WAIT);
+        let found =
+            found.map_err(|error| self.fault(&format!("reading the offsets of group {}", self.plan.name), &error));
+        Ok(found?.into_iter().map(group_offset).collect())
+    }
+
+    /// The static id of each member of the group.
+    pub fn members(&self) -> Result<Vec<String>, Fault> {
+        Ok(self.group()?.members.into_iter().map(|member| member.id).collect())
+    }
+
+    pub(super) fn group(&self) -> Result<GroupFacts, Fault> {
+        let mut kept = self.group_client.lock();
+        let client = kept.take().map_or_else(|| settings::observer(self.plan), Ok)?;
+        let group = client.describe_group(&self.plan.name, WAIT);
+        match &group {
+            Ok(_) => *kept = Some(client),
+            Err(_) => _ = std::thread::spawn(move || drop(client)),
+        }
+        group.map_err(|error| self.fault(&format!("describing group {}", self.plan.name), &error))
+    }
+
+    /// Creates topics. One that another process has just made is no error.
+    pub fn create(&self, topics: &[NewTopic]) -> Result<(), Fault> {
+        let made =
+            self.client.create_topics(topics, 2 * WAIT).map_err(|error| self.fault("creating topics", &error))?;
+        for (name, outcome) in made {
+            match outcome {
+                Ok(()) => tracing::info!("created topic {name}"),
+                Err(error) if error.code == Code::TopicAlreadyExists => {}
+                Err(error)
+                    if error.is_denied() || matches!(error.code, Code::RequestTimedOut | Code::NotController) =>
+                {
+                    return Err(self.fault(&format!("creating topic {name}"), &error));
+                }
+                Err(error) => {
+                    return Err(Fault::unfit(format!(
+                        "topic {name} cannot be created: {error}\n  fix: correct [topics] or [durability], or have it \
+                         created; `semel explain` lists the pipeline's topics"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a topic at least `total` partitions.
+    pub fn widen(&self, topic: &str, total: i32) -> Result<(), Fault> {
+        match self.client.widen(topic, total as usize, 2 * WAIT) {
+            Err(error) if error.code != Code::InvalidPartitions => {
+                Err(self.fault(&format!("adding partitions to topic {topic}"), &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes the messages of each partition that lie before its offset.
+    pub fn delete_before(&self, offsets: &[(Place<'_>, i64)]) -> Result<(), Fault> {
+        let before: Vec<_> = offsets.iter().map(|&((topic, partition), at)| Entry::new(topic, partition, at)).collect();
+        self.client.delete_records(&before, WAIT).map_err(|error| self.fault("deleting shuffled records", &error))
+    }
+
+    /// Gives `each` the committed messages of some partitions, from the start of each range to its end or later.
+    /// An open transaction inside a range is waited for, until nothing has come for `patience`.
+    pub fn read(
+        &self,
+        ranges: &[(Place<'_>, Bounds)],
+        patience: Duration,
+        mut each: impl FnMut(Record<'_>),
+    ) -> Result<(), Fault> {
+        let mut unread: BTreeMap<_, _> = ranges.iter().enumerate().filter(|(_, (_, at))| at.start < at.end).collect();
+        if unread.is_empty() {
+            return Ok(());
+        }
+        let mut reader = Reader::new(self.plan, 5)?;
+        unread.values().for_each(|((topic, _), _)| _ = reader.expect(topic));
+        reader.find_leaders();
+        for (&index, ((topic, partition), range)) in &unread {
+            reader.start(topic, *partition, range.start, index)?;
+        }
+        let mut heard = Instant::now();
+        let outcome = loop {
+            let Some((_, ((topic, partition), _))) = unread.first_key_value() else { break Ok(()) };
+            if heard.elapsed() > patience {
+                break Err(Fault::Retry(format!("topic {topic}, partition {partition} cannot be read to its end")));
+            }
+            let read = reader.read(100, |index, event| {
+                let next = match event {
+                    Event::End(offset) => offset,
+                    Event::Message(record) => {
+                        if unread.contains_key(&index) {
+                            each(record);
+                            heard = Instant::now();
+                        }
+                        record.origin.offset + 1
+                    }
+                };
+                if next >= ranges[index].1.end {
+                    unread.remove(&index);
+                }
+                true
+            });
+            if let Err(fault) = read {
+                break Err(fault);
+            }
+        };
+        std::thread::spawn(move || drop(reader));
+        outcome
+    }
+}

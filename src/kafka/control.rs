@@ -1,0 +1,129 @@
+//! Reads and changes the pipeline's record in its control topic.
+
+use std::time::Duration;
+
+use super::Cluster;
+use super::cluster::Place;
+use super::producer::Producer;
+use super::settings::Writing;
+use crate::engine::batch::{Message, Topic};
+use crate::worker::checkpoint::{Checkpoint, Key};
+use crate::worker::control::Control;
+use crate::worker::{Fault, Pipeline};
+
+pub(super) const KEY: &[u8] = b"pipeline";
+
+/// The record, if there is one, and the offset at which the topic ended.
+pub fn read(cluster: &Cluster<'_>) -> Result<(Option<Control>, i64), Fault> {
+    let place = (&*cluster.plan.control_topic, 0);
+    let (bounds, mut last) = (cluster.bounds(&[place])?[0], None);
+    let known = || cluster.control.lock();
+    if let Some(same) = known().clone().filter(|(_, end)| *end == bounds.end) {
+        return Ok(same);
+    }
+    cluster.read(&[(place, bounds)], Duration::from_secs(5), |record| {
+        if record.key == Some(KEY) {
+            last = record.value.map(Control::decode);
+        }
+    })?;
+    let unfit = |why| Fault::unfit(format!("the record in topic {} {why}", place.0));
+    let found = (last.transpose().map_err(unfit)?, bounds.end);
+    Ok(known().insert(found).clone())
+}
+
+/// The record, where even its topic may be missing.
+pub fn find(cluster: &Cluster<'_>) -> Result<Option<Control>, Fault> {
+    if cluster.widths(&[&cluster.plan.control_topic])?.is_empty() {
+        return Ok(None);
+    }
+    // A record that cannot be read may lie behind the open transaction of a holder that died.
+    let again = |fault| {
+        if let Fault::Retry(_) = fault { start_transactions(cluster).and_then(|()| read(cluster)) } else { Err(fault) }
+    };
+    Ok(read(cluster).or_else(again)?.0)
+}
+
+/// Refuses to go on if the pipeline has been edited or reset since this process started.
+pub fn confirm(cluster: &Cluster<'_>, own: &Pipeline<'_>) -> Result<(), Fault> {
+    read(cluster)?.0.map_or(Ok(()), |control| control.admits(&own.control, &own.plan.name))
+}
+
+/// Takes the pipeline's lock, which is a transactional id: whoever takes it next fences this holder's commit.
+pub(super) fn lock(cluster: &Cluster<'_>, topics: &[&str]) -> Result<Producer, Fault> {
+    let writing = Writing::Transactions { id: &cluster.plan.control_topic };
+    let mut producer = Producer::new(cluster.plan, writing, topics, usize::MAX)?;
+    match producer.init(10_000) {
+        Ok(()) => Ok(producer),
+        Err(fault) => {
+            producer.discard();
+            Err(fault)
+        }
+    }
+}
+
+/// `topic` is an index among the topics of [`lock`]. A producer does not look at the message's own.
+fn put(producer: &mut Producer, topic: usize, partition: i32, key: &[u8], value: &[u8]) -> Result<(), Fault> {
+    producer.send(topic, &Message::internal(Topic::DeadLetter, partition, Some(key), Some(value)))
+}
+
+/// Has the cluster make its transaction topic, which it does on first use.
+pub fn start_transactions(cluster: &Cluster<'_>) -> Result<(), Fault> {
+    lock(cluster, &[]).map(Producer::discard)
+}
+
+/// Replaces the record with what `change` makes of it, and gives that. `change` is called again under the lock if it
+/// changes anything. After an error the change may or may not have been made.
+pub fn update(
+    cluster: &Cluster<'_>,
+    mut change: impl FnMut(Option<Control>) -> Result<Control, Fault>,
+) -> Result<Control, Fault> {
+    // A record that cannot be read may lie behind the open transaction of a holder that died.
+    if let Ok((Some(stored), _)) = read(cluster)
+        && change(Some(stored.clone()))? == stored
+    {
+        return Ok(stored);
+    }
+    let mut producer = lock(cluster, &[&cluster.plan.control_topic])?;
+    let outcome = read(cluster).and_then(|(stored, _)| {
+        let changed = change(stored.clone())?;
+        if stored.as_ref() != Some(&changed) {
+            put(&mut producer, 0, 0, KEY, &changed.encode())?;
+            producer.commit(None)?;
+        }
+        Ok(changed)
+    });
+    producer.discard();
+    outcome
+}
+
+/// Replaces the record `was`, and some checkpoints, in one transaction. `confirm` has the last word, once the open
+/// transaction keeps everyone from reading the record. After an error the change may or may not have been made.
+pub(super) fn replace(
+    cluster: &Cluster<'_>,
+    was: Option<&Control>,
+    control: &Control,
+    checkpoints: &[(Place<'_>, &Checkpoint)],
+    confirm: impl FnOnce() -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let state_topics = checkpoints.iter().map(|((topic, _), _)| *topic);
+    let topics: Vec<_> = [&*cluster.plan.control_topic].into_iter().chain(state_topics).collect();
+    let (mut producer, mut is_refused) = (lock(cluster, &topics)?, false);
+    let outcome = read(cluster).and_then(|(stored, _)| {
+        if stored.as_ref() != was {
+            return Err(Fault::Retry("another process has just changed the control record".into()));
+        }
+        put(&mut producer, 0, 0, KEY, &control.encode())?;
+        producer.flush()?;
+        confirm().inspect_err(|_| is_refused = true)?;
+        for (index, ((_, partition), checkpoint)) in (1..).zip(checkpoints) {
+            put(&mut producer, index, *partition, Key::Checkpoint.text().as_bytes(), &checkpoint.encode())?;
+        }
+        producer.commit(None).map(drop)
+    });
+    producer.discard();
+    if is_refused {
+        // Taking the lock again aborts the transaction, for which a worker may be waiting.
+        start_transactions(cluster)?;
+    }
+    outcome
+}

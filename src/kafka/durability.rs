@@ -1,0 +1,166 @@
+//! Judges whether the topics of a pipeline could lose a committed record.
+
+use std::fmt;
+
+use super::cluster::{Inspection, TopicFacts};
+use super::topics::{self, Use};
+use crate::config::wording::counted;
+use crate::plan::Plan;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub topic: String,
+    /// Whether semel must not write. Otherwise it is a warning.
+    pub unfit: bool,
+    pub what: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "topic {} {}\n  fix: {}", self.topic, self.what, self.fix)
+    }
+}
+
+/// All that is wrong with the topics that exist, and each missing one that semel will not make.
+pub fn judge(plan: &Plan, cluster: &Inspection) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (topic, used) in topics::of(plan) {
+        let mut judge = Judge { plan, topic, used, findings: &mut findings };
+        match cluster.topics.get(topic) {
+            Some(facts) if used.is_written() => judge.written(facts),
+            Some(_) => {}
+            None if cluster.hidden.contains(topic) => judge.hidden(),
+            None if used.is_kafkas() => {}
+            None => judge.missing(cluster.brokers.len()),
+        }
+    }
+    findings
+}
+
+struct Judge<'a> {
+    plan: &'a Plan,
+    topic: &'a str,
+    used: Use,
+    findings: &'a mut Vec<Finding>,
+}
+
+impl Judge<'_> {
+    fn warn(&mut self, what: String, fix: impl Into<String>) {
+        self.findings.push(Finding { topic: self.topic.into(), unfit: false, what, fix: fix.into() });
+    }
+
+    /// The checkpoints also hold every offset, so a weak offsets topic loses nothing.
+    fn refuse(&mut self, what: String, fix: impl Into<String>) {
+        self.findings.push(Finding {
+            topic: self.topic.into(),
+            unfit: self.used != Use::Offsets,
+            what,
+            fix: fix.into(),
+        });
+    }
+
+    fn hidden(&mut self) {
+        if self.used.is_kafkas() {
+            let what = "is hidden from semel, so its durability could not be checked".into();
+            self.warn(what, "none on a managed cluster; elsewhere, allow Describe and DescribeConfigs on it");
+        } else {
+            self.refuse(
+                "may not be inspected by semel: authorization for Describe or DescribeConfigs failed".into(),
+                super::settings::ACLS,
+            );
+        }
+    }
+
+    fn missing(&mut self, brokers: usize) {
+        match topics::recipe(self.plan, self.topic, self.used, 1) {
+            None => self.refuse(
+                "does not exist".into(),
+                format!("correct the name, create the topic, or declare it under [topics.{:?}]", self.topic),
+            ),
+            Some(recipe) if recipe.replicas as usize > brokers => self.refuse(
+                format!(
+                    "needs replication factor {}, and the cluster has {}",
+                    recipe.replicas,
+                    counted(brokers, "broker")
+                ),
+                "add brokers, or lower the replication_factor. On one broker, which can lose data, set \
+                 durability.min_insync_replicas = 1",
+            ),
+            Some(_) => {}
+        }
+    }
+
+    fn written(&mut self, facts: &TopicFacts) {
+        let needed = self.plan.settings.min_insync_replicas as usize;
+        let setting = |name: &str| facts.config.as_ref()?.get(name).map(String::as_str);
+        let Some(minimum) = setting("min.insync.replicas").and_then(|value| value.parse::<usize>().ok()) else {
+            return self.hidden();
+        };
+        let replicas = facts.partitions.iter().map(|partition| partition.replicas.len()).min().unwrap_or(0);
+        let accept = |have: usize| format!("or, to accept the risk, set durability.min_insync_replicas = {have}");
+        // Brokers lower the minimum to the number of replicas, in silence.
+        let enforced = minimum.min(replicas);
+        if enforced < needed {
+            let (factor, least) = match self.used {
+                Use::Transactions => ("transaction.state.log.replication.factor", "transaction.state.log.min.isr"),
+                Use::Offsets => ("offsets.topic.replication.factor", "min.insync.replicas"),
+                _ => ("replication factor", "min.insync.replicas"),
+            };
+            let raise = match replicas < needed {
+                true => format!("give it {factor} {} and {least}={needed}", needed + 1),
+                false => format!("set min.insync.replicas={needed} on the topic"),
+            };
+            self.refuse(
+                format!(
+                    "has replication factor {replicas} and min.insync.replicas={minimum}, so a write can be \
+                     acknowledged on {}; the pipeline needs {needed}",
+                    counted(enforced, "broker")
+                ),
+                format!("{raise}; {}", accept(enforced)),
+            );
+        }
+        if replicas > 1 && setting("unclean.leader.election.enable") == Some("true") {
+            self.refuse(
+                "has unclean.leader.election.enable=true, so a replica that lacks committed records can lead".into(),
+                "set unclean.leader.election.enable=false on the topic",
+            );
+        }
+        for (name, value) in self.used.needs() {
+            if let Some(found) = setting(name).filter(|found| found != value) {
+                self.refuse(
+                    format!("has {name}={found}, which loses what semel keeps there"),
+                    format!("set {name}={value}"),
+                );
+            }
+        }
+        if self.used == Use::DeadLetters && setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+            self.refuse("is compacted, so a dead letter would replace another".into(), "set cleanup.policy=delete");
+        }
+        self.in_sync(facts, enforced);
+    }
+
+    fn in_sync(&mut self, facts: &TopicFacts, minimum: usize) {
+        // A partition with no leader still lists the last replica that was in sync.
+        let live = facts.partitions.iter().map(|facts| facts.leader.map_or(0, |_| facts.in_sync.len()));
+        let Some((partition, fewest)) = live.clone().enumerate().min_by_key(|(_, live)| *live) else { return };
+        let short = live.zip(&facts.partitions).filter(|(live, facts)| *live < facts.replicas.len()).count();
+        let worst = format!(
+            "partition {partition} has {fewest} of {} replicas in sync",
+            facts.partitions[partition].replicas.len()
+        );
+        let fix = "bring the missing brokers back";
+        if fewest < minimum {
+            self.refuse(format!("has too few in-sync replicas: {worst}, and min.insync.replicas is {minimum}"), fix);
+        } else if short > 0 {
+            let edge = if fewest == minimum { ", the minimum, so one more loss stops writes" } else { "" };
+            self.warn(format!("has {}: {worst}{edge}", counted(short, "under-replicated partition")), fix);
+        }
+    }
+}
+
+/// The findings that forbid writing, as one message.
+pub fn refusal(findings: &[Finding]) -> Option<String> {
+    let unfit: Vec<_> = findings.iter().filter(|finding| finding.unfit).map(Finding::to_string).collect();
+    (!unfit.is_empty()).then(|| unfit.join("\n"))
+}

@@ -1,0 +1,273 @@
+//! A client, its topics and its queues.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+use super::{Code, Entry, Error, Owned, Result, Tokens, c_string, list, millis, slice_at, sys, text_at, token};
+
+/// For how long a connection's failure is taken to explain a time-out.
+const TROUBLE_LASTS: Duration = Duration::from_secs(60);
+const TROUBLES_KEPT: usize = 8;
+const LOG_ERROR: c_int = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Consumer,
+    /// A consumer that joins its group.
+    Member,
+    Producer,
+}
+
+/// What librdkafka's threads tell.
+#[derive(Default)]
+struct Heard {
+    /// The newest first.
+    troubles: Mutex<VecDeque<(Instant, String)>>,
+    disconnects: AtomicU64,
+    tokens: Option<Tokens>,
+}
+
+impl Heard {
+    fn note(&self, trouble: String) {
+        let mut troubles = self.troubles.lock();
+        troubles.push_front((Instant::now(), trouble));
+        troubles.truncate(TROUBLES_KEPT);
+    }
+}
+
+pub struct Client {
+    /// Dropped first, since its threads use `heard`.
+    raw: Owned<sys::rd_kafka_t>,
+    heard: Box<Heard>,
+}
+
+pub struct Topic {
+    pub(super) raw: Owned<sys::rd_kafka_topic_t>,
+    _client: Arc<Client>,
+}
+
+pub struct Metadata {
+    pub brokers: Vec<i32>,
+    pub topics: BTreeMap<String, Result<Vec<PartitionFacts>>>,
+}
+
+/// Where a partition lives, by broker id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionFacts {
+    pub leader: Option<i32>,
+    pub replicas: Vec<i32>,
+    pub in_sync: Vec<i32>,
+}
+
+unsafe extern "C" fn on_log(
+    client: *const sys::rd_kafka_t,
+    level: c_int,
+    facility: *const c_char,
+    line: *const c_char,
+) {
+    // SAFETY: the opaque is the client's `Heard`, and the two texts are strings.
+    let (heard, facility, line) = unsafe {
+        let heard = client.as_ref().and_then(|client| sys::rd_kafka_opaque(client).cast::<Heard>().as_ref());
+        (heard, text_at(facility), text_at(line))
+    };
+    tracing::debug!("librdkafka {facility}: {line}");
+    if let Some(heard) = heard.filter(|_| matches!(&*facility, "FAIL" | "ADDPARTS") && level <= LOG_ERROR) {
+        heard.note(line);
+    }
+}
+
+unsafe extern "C" fn on_token_due(client: *mut sys::rd_kafka_t, _: *const c_char, heard: *mut c_void) {
+    // SAFETY: the opaque is the client's `Heard`, and the client waits for this thread before it goes.
+    unsafe {
+        let heard = &*heard.cast::<Heard>();
+        if let Some(Err(why)) = heard.tokens.as_ref().map(|tokens| token::refresh(client, tokens)) {
+            heard.note(why);
+        }
+    }
+}
+
+unsafe extern "C" fn on_close(socket: c_int, heard: *mut c_void) -> c_int {
+    // SAFETY: the opaque is the client's `Heard`, and the socket is this callback's to close.
+    unsafe {
+        (*heard.cast::<Heard>()).disconnects.fetch_add(1, Ordering::SeqCst);
+        libc::close(socket)
+    }
+}
+
+/// librdkafka 2.16 frees a producer's transaction before it stops its broker threads, and the answer to a write that
+/// comes in between corrupts the heap. The purge leaves no write that could be answered.
+unsafe extern "C" fn destroy(client: *mut sys::rd_kafka_t) {
+    // SAFETY: `Owned` calls this once. A consumer refuses the purge.
+    unsafe {
+        sys::rd_kafka_purge(client, sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT);
+        sys::rd_kafka_destroy_flags(client, sys::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    }
+}
+
+impl Client {
+    /// The error never shows a setting's value, which may be a secret.
+    pub fn new(kind: Kind, settings: &ClientConfig, tokens: Option<Tokens>) -> Result<Arc<Self>, String> {
+        let settings = settings.create_native_config().map_err(|error| match error {
+            KafkaError::ClientConfig(sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_UNKNOWN, _, name, _) => {
+                format!("librdkafka has no setting {name:?}")
+            }
+            KafkaError::ClientConfig(_, _, name, _) => format!("librdkafka does not take this value for {name:?}"),
+            _ => "a setting holds a NUL".into(),
+        })?;
+        let heard = Box::new(Heard { tokens, ..Heard::default() });
+        let (role, events) = match kind {
+            Kind::Consumer => (sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, 0),
+            Kind::Member => {
+                (sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, sys::RD_KAFKA_EVENT_REBALANCE | sys::RD_KAFKA_EVENT_ERROR)
+            }
+            Kind::Producer => (sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, sys::RD_KAFKA_EVENT_DR),
+        };
+        let mut error = [0; 512];
+        // SAFETY: `heard` outlives the client. A client that is made takes its settings over.
+        unsafe {
+            sys::rd_kafka_conf_set_opaque(settings.ptr(), std::ptr::from_ref(&*heard).cast_mut().cast());
+            sys::rd_kafka_conf_set_log_cb(settings.ptr(), Some(on_log));
+            sys::rd_kafka_conf_set_closesocket_cb(settings.ptr(), Some(on_close));
+            sys::rd_kafka_conf_set_events(settings.ptr(), events);
+            if heard.tokens.is_some() {
+                sys::rd_kafka_conf_set_oauthbearer_token_refresh_cb(settings.ptr(), Some(on_token_due));
+                sys::rd_kafka_conf_enable_sasl_queue(settings.ptr(), 1);
+            }
+            let raw = sys::rd_kafka_new(role, settings.ptr(), error.as_mut_ptr(), error.len());
+            if raw.is_null() {
+                return Err(text_at(error.as_ptr()));
+            }
+            std::mem::forget(settings);
+            let client = Self { raw: Owned::new(raw, destroy), heard };
+            if client.heard.tokens.is_some() {
+                Error::take(sys::rd_kafka_sasl_background_callbacks_enable(raw)).map_err(|error| error.text)?;
+            }
+            Ok(Arc::new(client))
+        }
+    }
+
+    #[inline]
+    pub(super) fn ptr(&self) -> *mut sys::rd_kafka_t {
+        self.raw.ptr()
+    }
+
+    /// Why a connection failed, or a transaction was denied a partition, if that happened of late.
+    pub fn trouble(&self) -> Option<String> {
+        self.troubles().into_iter().next()
+    }
+
+    /// The same for the last few, the newest first.
+    pub fn troubles(&self) -> Vec<String> {
+        let troubles = self.heard.troubles.lock();
+        troubles.iter().filter(|(at, _)| at.elapsed() < TROUBLE_LASTS).map(|(_, line)| line.clone()).collect()
+    }
+
+    /// How many connections have been closed. A request that was in flight on one may have been sent twice.
+    pub fn disconnects(&self) -> u64 {
+        self.heard.disconnects.load(Ordering::SeqCst)
+    }
+
+    /// The error that has made the client useless, if any.
+    pub fn fatal_error(&self) -> Option<Error> {
+        let mut text = [0; 512];
+        // SAFETY: it writes a string of at most that length.
+        let error = unsafe {
+            let code = sys::rd_kafka_fatal_error(self.ptr(), text.as_mut_ptr(), text.len());
+            Error::new(code, text_at(text.as_ptr()))
+        };
+        (error.code != Code::NoError).then_some(error)
+    }
+
+    /// Makes a topic known to the client for as long as the result lives.
+    pub fn topic(self: &Arc<Self>, name: &str) -> Topic {
+        // SAFETY: the topic keeps its client alive.
+        let raw = unsafe {
+            let raw = sys::rd_kafka_topic_new(self.ptr(), c_string(name).as_ptr(), std::ptr::null_mut());
+            Owned::new(raw, sys::rd_kafka_topic_destroy)
+        };
+        Topic { raw, _client: self.clone() }
+    }
+
+    /// The same, for a topic whose messages are written without compression.
+    pub fn plain_topic(self: &Arc<Self>, name: &str) -> Topic {
+        let mut error = [0; 256];
+        // SAFETY: the topic takes its settings over, and keeps its client alive.
+        let raw = unsafe {
+            let settings = sys::rd_kafka_default_topic_conf_dup(self.ptr());
+            sys::rd_kafka_topic_conf_set(
+                settings,
+                c"compression.codec".as_ptr(),
+                c"none".as_ptr(),
+                error.as_mut_ptr(),
+                error.len(),
+            );
+            Owned::new(
+                sys::rd_kafka_topic_new(self.ptr(), c_string(name).as_ptr(), settings),
+                sys::rd_kafka_topic_destroy,
+            )
+        };
+        Topic { raw, _client: self.clone() }
+    }
+
+    /// Asks any broker about the topics that the client knows.
+    pub fn metadata(&self, wait: i64) -> Result<Metadata> {
+        let mut raw = std::ptr::null();
+        // SAFETY: all that is read belongs to `raw`, which is freed last.
+        unsafe {
+            Error::check(sys::rd_kafka_metadata(self.ptr(), 0, std::ptr::null_mut(), &mut raw, millis(wait)))?;
+            let ids = |first, count: c_int| slice_at(first, count as usize).unwrap_or_default().to_vec();
+            let topics = slice_at((*raw).topics, (*raw).topic_cnt as usize).unwrap_or_default().iter().map(|topic| {
+                let mut partitions: Vec<_> =
+                    slice_at(topic.partitions, topic.partition_cnt as usize).unwrap_or_default().iter().collect();
+                partitions.sort_by_key(|partition| partition.id);
+                let facts = partitions.iter().map(|partition| PartitionFacts {
+                    leader: (partition.leader >= 0).then_some(partition.leader),
+                    replicas: ids(partition.replicas, partition.replica_cnt),
+                    in_sync: ids(partition.isrs, partition.isr_cnt),
+                });
+                (text_at(topic.topic), Error::check(topic.err).map(|()| facts.collect()))
+            });
+            let brokers = slice_at((*raw).brokers, (*raw).broker_cnt as usize).unwrap_or_default();
+            let metadata =
+                Metadata { brokers: brokers.iter().map(|broker| broker.id).collect(), topics: topics.collect() };
+            sys::rd_kafka_metadata_destroy(raw);
+            Ok(metadata)
+        }
+    }
+
+    /// The offsets of the client's group. A `read_committed` client waits until no transaction holds any of them.
+    pub fn committed(&self, partitions: &[Entry], wait: i64) -> Result<Vec<Entry>> {
+        let asked = list::write(partitions);
+        // SAFETY: the call fills in a live list.
+        let answers = unsafe {
+            Error::check(sys::rd_kafka_committed(self.ptr(), asked.ptr(), millis(wait)))?;
+            list::read(asked.ptr())
+        };
+        list::in_order(partitions, answers)
+    }
+}
+
+/// The next event of a queue.
+pub(super) fn poll(queue: &Owned<sys::rd_kafka_queue_t>, wait: i64) -> Option<Owned<sys::rd_kafka_event_t>> {
+    // SAFETY: the event is the caller's.
+    unsafe {
+        let event = sys::rd_kafka_queue_poll(queue.ptr(), millis(wait));
+        (!event.is_null()).then(|| Owned::new(event, sys::rd_kafka_event_destroy))
+    }
+}
+
+/// An event's error, if it has one.
+pub(super) fn check(event: &Owned<sys::rd_kafka_event_t>) -> Result<()> {
+    // SAFETY: the event is live.
+    let error = unsafe {
+        Error::new(sys::rd_kafka_event_error(event.ptr()), text_at(sys::rd_kafka_event_error_string(event.ptr())))
+    };
+    if error.code == Code::NoError { Ok(()) } else { Err(error) }
+}

@@ -1,0 +1,176 @@
+//! Looks at the cluster for `semel status` and the status server. It joins no group, and writes nothing.
+//!
+//! It is needed most when something is broken, so whatever cannot be read is left out and the rest is given.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use super::cluster::{Cluster, Inspection, Isolation, Place};
+use super::tail::{TailReader, Tails};
+use super::topics::{self, Use};
+use super::{control, durability};
+use crate::engine::TaskId;
+use crate::model::event_time::WallTime;
+use crate::model::record::Record;
+use crate::status::facts::{
+    self, DeadLetter, Facts, Group, Member, Offsets, PartitionFacts, Probe, TaskFacts, TopicFacts,
+};
+use crate::worker::checkpoint::{Checkpoint, Key, Note};
+use crate::worker::control::Control;
+use crate::worker::{Failure, Fault};
+
+pub struct KafkaProbe<'p> {
+    cluster: Cluster<'p>,
+    control: Tails<Control>,
+    checkpoints: Tails<(Checkpoint, WallTime)>,
+    dead_letters: Tails<DeadLetter>,
+    reader: TailReader<'p>,
+}
+
+impl Probe for KafkaProbe<'_> {
+    fn look(&mut self, records: bool) -> Result<Facts, Failure> {
+        let found = self.cluster.inspect().map_err(|fault| match fault {
+            Fault::Fatal(failure) => failure,
+            fault => Failure::Unfit(fault.to_string()),
+        })?;
+        let mut facts = Facts { topics: self.topics(&found), ..Facts::default() };
+        // In this order, so that no task seems to be past the end of its partition.
+        self.tasks(&found, records, &mut facts);
+        if let Err(fault) = self.offsets(&mut facts) {
+            facts.gaps.push(fault.to_string());
+        }
+        facts.taken = WallTime(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
+        self.starts(&mut facts);
+        self.records(records, &mut facts);
+        Ok(facts)
+    }
+}
+
+impl<'p> KafkaProbe<'p> {
+    pub fn new(cluster: Cluster<'p>) -> Self {
+        Self {
+            reader: TailReader::new(cluster.plan),
+            cluster,
+            control: Tails::new(1),
+            checkpoints: Tails::new(1),
+            dead_letters: Tails::new(facts::DEAD_LETTERS),
+        }
+    }
+
+    fn topics(&self, found: &Inspection) -> BTreeMap<String, TopicFacts> {
+        let (findings, mut all) = (durability::judge(self.cluster.plan, found), BTreeMap::new());
+        for (name, used) in topics::of(self.cluster.plan) {
+            let topic = found.topics.get(name);
+            let used_as = match used {
+                Use::Source => facts::Use::Source,
+                Use::Sink => facts::Use::Sink,
+                Use::DeadLetters => facts::Use::DeadLetter,
+                Use::Control => facts::Use::Control,
+                Use::Shuffle => facts::Use::Shuffle,
+                Use::State(_) => facts::Use::State,
+                Use::Transactions | Use::Offsets if topic.is_some() => facts::Use::Kafka,
+                Use::Transactions | Use::Offsets | Use::Declared => continue,
+            };
+            let partitions = topic.iter().flat_map(|topic| &topic.partitions).map(|partition| PartitionFacts {
+                has_leader: partition.leader.is_some(),
+                replicas: partition.replicas.len() as u32,
+                // A partition with no leader still lists the last replica that was in sync.
+                in_sync: partition.leader.map_or(0, |_| partition.in_sync.len() as u32),
+                ..PartitionFacts::default()
+            });
+            let minimum = topic.and_then(|topic| topic.config.as_ref()?.get("min.insync.replicas")?.parse().ok());
+            let unfit = findings.iter().find(|finding| finding.unfit && finding.topic == name);
+            let unfit = unfit.map(|finding| (finding.what.clone(), finding.fix.clone()));
+            let partitions = partitions.collect();
+            all.insert(name.to_owned(), TopicFacts { used_as, partitions, min_insync_replicas: minimum, unfit });
+        }
+        all
+    }
+
+    fn tasks(&self, found: &Inspection, members: bool, facts: &mut Facts) {
+        let plan = self.cluster.plan;
+        for (stage, topic) in plan.stages.iter().map(|stage| &stage.topic).enumerate() {
+            let ids = (0..found.width(topic).unwrap_or(0)).map(|partition| TaskId { stage, partition });
+            facts.tasks.extend(ids.map(|id| (id, TaskFacts::default())));
+        }
+        // It has never run. To ask about its group would have a new cluster make its offsets topic.
+        if found.width(&plan.control_topic).is_none() {
+            facts.group = Some(Group::default());
+            return;
+        }
+        let places: Vec<_> = facts.tasks.keys().map(|id| (&*plan.stages[id.stage].topic, id.partition)).collect();
+        match self.cluster.committed(&places) {
+            Ok(offsets) => facts.tasks.values_mut().zip(offsets).for_each(|(task, committed)| {
+                task.committed =
+                    committed.map(|committed| (committed.offset, Note::of(&committed).unwrap_or_default()));
+            }),
+            Err(fault) => {
+                facts.tasks.values_mut().for_each(|task| task.is_unknown = true);
+                return facts.gaps.push(fault.to_string());
+            }
+        }
+        if !members {
+            return;
+        }
+        let task_of = |(topic, partition): &(String, i32)| {
+            Some(TaskId { stage: plan.stages.iter().position(|stage| stage.topic == *topic)?, partition: *partition })
+        };
+        facts.group = self.cluster.group().map_err(|fault| facts.gaps.push(fault.to_string())).ok().map(|group| {
+            let members = group.members.iter().map(|member| Member {
+                // The instance and the worker's number, without the hash of its share.
+                name: member.id.rsplit_once('-').map_or(&*member.id, |(name, _)| name).into(),
+                host: member.host.trim_start_matches('/').into(),
+                tasks: member.partitions.iter().filter_map(task_of).collect(),
+            });
+            let mut members: Vec<_> = members.collect();
+            members.sort_by(|one, other| one.name.cmp(&other.name));
+            Group { is_rebalancing: !group.is_stable, members }
+        });
+    }
+
+    fn offsets(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let own = facts.topics.iter_mut().filter(|(_, topic)| topic.used_as != facts::Use::Kafka);
+        let all = own.flat_map(|(name, topic)| (0..).map(|index| (&**name, index)).zip(&mut topic.partitions));
+        let (places, partitions): (Vec<Place<'_>>, Vec<_>) = all.filter(|(_, partition)| partition.has_leader).unzip();
+        let bounds = self.cluster.bounds(&places)?;
+        let stable = self.cluster.ends(&places, Isolation::Committed)?;
+        for ((partition, bounds), stable) in partitions.into_iter().zip(bounds).zip(stable) {
+            partition.offsets = Some(Offsets { start: bounds.start, stable, end: bounds.end.max(stable) });
+        }
+        Ok(())
+    }
+
+    /// What the control record says.
+    fn starts(&mut self, facts: &mut Facts) {
+        let plan = self.cluster.plan;
+        let decode =
+            |record: &Record<'_>| record.value.filter(|_| record.key == Some(control::KEY)).map(Control::decode);
+        self.control.update(&mut self.reader, facts::Use::Control, facts, decode);
+        let control = self.control.of(&plan.control_topic, 0).last();
+        facts.finished = control.and_then(|control| control.run.as_ref()).is_some_and(|run| run.drain && run.finished);
+        for (&id, task) in facts.tasks.iter_mut().filter(|(id, _)| id.stage < plan.sources.len()) {
+            task.start = control.map_or(0, |control| control.start_of(plan, id));
+        }
+    }
+
+    /// Unless they are to be read `again`, it gives those that were read last.
+    fn records(&mut self, again: bool, facts: &mut Facts) {
+        let plan = self.cluster.plan;
+        if again {
+            self.checkpoints.update(&mut self.reader, facts::Use::State, facts, |record| {
+                let bytes = record.value.filter(|_| record.key.and_then(Key::parse) == Some(Key::Checkpoint))?;
+                Some(Checkpoint::decode(bytes).map(|checkpoint| (checkpoint, WallTime(record.timestamp.unwrap_or(0)))))
+            });
+            let read = |record: &Record<'_>| Some(Ok(DeadLetter::read(record)));
+            self.dead_letters.update(&mut self.reader, facts::Use::DeadLetter, facts, read);
+        }
+        for (id, task) in &mut facts.tasks {
+            task.checkpoint = self.checkpoints.of(&plan.stages[id.stage].state_topic, id.partition).last().cloned();
+        }
+        let partitions = 0..facts.topics[&plan.dead_letter_topic].partitions.len() as i32;
+        let letters = partitions.flat_map(|partition| self.dead_letters.of(&plan.dead_letter_topic, partition).rev());
+        facts.dead_letters = letters.cloned().collect();
+        facts.dead_letters.sort_by_key(|letter| std::cmp::Reverse(letter.at));
+        facts.dead_letters.truncate(facts::DEAD_LETTERS);
+    }
+}

@@ -1,0 +1,146 @@
+//! The librdkafka settings of each kind of client.
+
+use std::sync::Arc;
+
+use rdkafka::ClientConfig;
+
+use super::native::{Client, Error, Kind, Tokens};
+use super::oauth;
+use crate::plan::Plan;
+use crate::plan::sink::Acks;
+use crate::worker::{Failure, Fault};
+
+pub const ACLS: &str = "give semel's principal the ACLs that docs/security.md lists";
+
+/// `tuning` gives way to `[kafka.properties]`, and `fixed` does not.
+fn client(plan: &Plan, kind: Kind, tuning: &[(&str, &str)], fixed: &[(&str, &str)]) -> Result<Arc<Client>, Fault> {
+    let common = [
+        ("client.id", &*plan.name),
+        ("reconnect.backoff.ms", "20"),
+        ("reconnect.backoff.max.ms", "1000"),
+        ("retry.backoff.ms", "10"),
+        ("retry.backoff.max.ms", "500"),
+        ("topic.metadata.refresh.interval.ms", "30000"),
+        ("socket.keepalive.enable", "true"),
+        ("socket.nagle.disable", "true"),
+        ("enable.metrics.push", "false"),
+    ];
+    let own = plan.settings.properties.iter().map(|(name, value)| (&**name, &**value));
+    let always = [
+        ("bootstrap.servers", &*plan.settings.brokers),
+        ("allow.auto.create.topics", "false"),
+        // A request that times out must close its connection, since that is how a resend is noticed.
+        ("socket.max.fails", "1"),
+        ("log.thread.name", "false"),
+    ];
+    let mut settings = ClientConfig::new();
+    for (name, value) in common.into_iter().chain(tuning.iter().copied()).chain(own).chain(always) {
+        settings.set(name, value);
+    }
+    fixed.iter().for_each(|(name, value)| _ = settings.set(*name, *value));
+    plan.settings.security.properties().into_iter().for_each(|(name, value)| _ = settings.set(name, value));
+    let source = plan.settings.security.token_source().cloned();
+    let tokens = source.map(|source| Box::new(move || oauth::token(&source).map_err(|why| why.to_string())) as Tokens);
+    Client::new(kind, &settings, tokens).map_err(|why| {
+        Fault::Fatal(Failure::Usage(format!("the Kafka client cannot be set up: {why}\n  fix: look at [kafka]")))
+    })
+}
+
+const NO_AUTO_COMMIT: [(&str, &str); 2] = [("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")];
+
+/// Asks about topics and offsets. It sees the group's offsets without waiting for open transactions.
+pub fn observer(plan: &Plan) -> Result<Arc<Client>, Fault> {
+    let fixed = [("group.id", &*plan.name), ("isolation.level", "read_uncommitted")];
+    client(plan, Kind::Consumer, &[], &[&fixed[..], &NO_AUTO_COMMIT].concat())
+}
+
+pub fn member(plan: &Plan, id: &str) -> Result<Arc<Client>, Fault> {
+    let session = plan.settings.session_timeout;
+    let heartbeat = (session / 10).clamp(1, 500).to_string();
+    let poll_interval = (6 * plan.settings.transaction_timeout).max(session).clamp(60_000, 86_400_000).to_string();
+    let fixed = [
+        ("group.id", &*plan.name),
+        ("group.instance.id", id),
+        ("group.protocol", "classic"),
+        // Eager: a generation never changes under a task that is kept, which would abort a healthy transaction.
+        ("partition.assignment.strategy", "roundrobin"),
+        ("session.timeout.ms", &session.to_string()),
+        ("isolation.level", "read_committed"),
+    ];
+    let tuning = [("heartbeat.interval.ms", &*heartbeat), ("max.poll.interval.ms", &poll_interval)];
+    client(plan, Kind::Member, &tuning, &[&fixed[..], &NO_AUTO_COMMIT].concat())
+}
+
+/// The end of a partition is learnt from a fetch that comes back empty, after `fetch_wait` milliseconds.
+pub fn reader(plan: &Plan, fetch_wait: i64) -> Result<Arc<Client>, Fault> {
+    let tuning = [
+        ("fetch.wait.max.ms", &*fetch_wait.to_string()),
+        ("fetch.queue.backoff.ms", "5"),
+        ("fetch.error.backoff.ms", "50"),
+        // A whole fetch is unpacked at once, and each message then takes some 500 bytes beside its own.
+        ("max.partition.fetch.bytes", "524288"),
+        ("queued.min.messages", "20000"),
+        ("queued.max.messages.kbytes", "8192"),
+        ("check.crcs", "true"),
+    ];
+    let fixed =
+        [("isolation.level", "read_committed"), ("auto.offset.reset", "error"), ("enable.partition.eof", "true")];
+    client(plan, Kind::Consumer, &tuning, &[&fixed[..], &NO_AUTO_COMMIT].concat())
+}
+
+#[derive(Clone, Copy)]
+pub enum Writing<'a> {
+    Transactions { id: &'a str },
+    Plain(Acks),
+}
+
+/// No batch grows past `batch_bytes`, unless one message does.
+pub fn producer(plan: &Plan, writing: Writing<'_>, batch_bytes: usize) -> Result<Arc<Client>, Fault> {
+    let timeout = plan.settings.transaction_timeout.to_string();
+    let tuning = [
+        ("compression.codec", "lz4"),
+        ("linger.ms", &*(plan.settings.commit_interval / 5).min(20).to_string()),
+        ("batch.size", &batch_bytes.clamp(1, 512 << 10).to_string()),
+        ("batch.num.messages", "100000"),
+        ("queue.buffering.max.messages", "50000"),
+    ];
+    // Every record that semel takes in must fit here. Each topic's own limit is checked before a send.
+    let mut fixed = vec![
+        ("message.max.bytes", "18000000"),
+        ("queue.buffering.max.kbytes", "18432"),
+        ("partitioner", "murmur2_random"),
+        ("delivery.report.only.error", "true"),
+        // One that has bootstrapped again keeps waiting on its old coordinator. One that fails is replaced anyway.
+        ("metadata.recovery.strategy", "none"),
+    ];
+    fixed.extend(match writing {
+        Writing::Transactions { id } => {
+            [("transactional.id", id), ("transaction.timeout.ms", &timeout), ("acks", "all")]
+        }
+        Writing::Plain(acks) => {
+            let acks = if acks == Acks::None { "0" } else { "1" };
+            [("max.in.flight", "1"), ("message.timeout.ms", &timeout), ("acks", acks)]
+        }
+    });
+    client(plan, Kind::Producer, &tuning, &fixed)
+}
+
+/// An error as a sentence, with the failure of a connection that may explain it.
+pub fn describe(client: &Client, doing: &str, error: &Error) -> String {
+    match client.trouble() {
+        Some(trouble) => format!("{doing}: {error} (the last connection error: {trouble})"),
+        None => format!("{doing}: {error}"),
+    }
+}
+
+/// Sorts an error: a missing ACL is fatal, and anything else is what `otherwise` makes of it.
+pub fn fault(client: &Client, doing: &str, error: &Error, otherwise: fn(String) -> Fault) -> Fault {
+    if error.is_denied() {
+        return Fault::unfit(format!("{doing}: {error}\n  fix: {ACLS}"));
+    }
+    // A transaction that is denied a topic fails the next call with an error that does not say so.
+    if let Some(denial) = client.troubles().iter().find(|line| line.contains("Topic authorization failed")) {
+        return Fault::unfit(format!("{doing}: {denial}\n  fix: {ACLS}"));
+    }
+    otherwise(describe(client, doing, error))
+}

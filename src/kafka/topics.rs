@@ -1,0 +1,88 @@
+//! The topics that a pipeline touches, and how it makes those that are missing.
+
+use super::cluster::{Config, NewTopic};
+use crate::plan::{Plan, StageId};
+
+pub const TRANSACTIONS: &str = "__transaction_state";
+pub const OFFSETS: &str = "__consumer_offsets";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Source,
+    Sink,
+    DeadLetters,
+    Control,
+    Shuffle,
+    State(StageId),
+    /// Under `[topics]`, and neither read nor written.
+    Declared,
+    Transactions,
+    Offsets,
+}
+
+impl Use {
+    pub fn is_written(self) -> bool {
+        !matches!(self, Self::Source | Self::Declared)
+    }
+
+    pub fn is_kafkas(self) -> bool {
+        matches!(self, Self::Transactions | Self::Offsets)
+    }
+
+    /// The settings without which semel would lose what it keeps there.
+    pub fn needs(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Control | Self::State(_) => &[("cleanup.policy", "compact")],
+            Self::Shuffle => &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")],
+            _ => &[],
+        }
+    }
+}
+
+/// Each topic once.
+pub fn of(plan: &Plan) -> Vec<(&str, Use)> {
+    let mut all = vec![(&*plan.control_topic, Use::Control), (&plan.dead_letter_topic, Use::DeadLetters)];
+    for (id, stage) in plan.stages.iter().enumerate() {
+        all.push((&stage.topic, if stage.upstream.is_empty() { Use::Source } else { Use::Shuffle }));
+        all.push((&stage.state_topic, Use::State(id)));
+    }
+    let sinks = plan.sinks.iter().filter_map(|sink| Some((&*sink.kafka()?.topic, Use::Sink)));
+    let declared = plan.settings.topics.iter().map(|topic| (&*topic.name, Use::Declared));
+    for topic in sinks.chain(declared).chain([(TRANSACTIONS, Use::Transactions), (OFFSETS, Use::Offsets)]) {
+        if all.iter().all(|(name, _)| *name != topic.0) {
+            all.push(topic);
+        }
+    }
+    all
+}
+
+/// How a missing topic is made. `None` if that is not for semel to do. `width` is for internal topics.
+pub fn recipe(plan: &Plan, name: &str, used: Use, width: i32) -> Option<NewTopic> {
+    let settings = &plan.settings;
+    let safe = ("unclean.leader.election.enable".to_owned(), "false".to_owned());
+    if let Some(declared) = settings.topics.iter().find(|topic| topic.name == name) {
+        return Some(NewTopic {
+            name: name.into(),
+            partitions: declared.partitions.map(|count| count as i32),
+            replicas: declared.replication_factor as i32,
+            config: used.is_written().then_some(safe).into_iter().chain(declared.config.clone()).collect(),
+        });
+    }
+    let own: &[_] = match used {
+        Use::DeadLetters => &[("cleanup.policy", "delete")],
+        // Only closed segments are compacted or deleted, so they are kept small.
+        Use::Control | Use::Shuffle | Use::State(_) => {
+            &[("max.message.bytes", "1048588"), ("segment.bytes", "67108864"), ("segment.ms", "600000")]
+        }
+        _ => return None,
+    };
+    let mut config: Config = own.iter().chain(used.needs()).map(|&(name, value)| (name.into(), value.into())).collect();
+    config.extend([safe, ("min.insync.replicas".into(), settings.min_insync_replicas.to_string())]);
+    let partitions = if matches!(used, Use::Shuffle | Use::State(_)) { width } else { 1 };
+    Some(NewTopic {
+        name: name.into(),
+        partitions: Some(partitions),
+        replicas: settings.replication_factor as i32,
+        config,
+    })
+}

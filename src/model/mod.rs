@@ -1,0 +1,18 @@
+//! The plain values that every other part of semel passes around.
+
+pub mod decimal;
+pub mod event_time;
+pub mod interval;
+pub mod json;
+pub mod key;
+pub mod moment;
+pub mod number;
+pub mod prefetch;
+pub mod problem;
+pub mod record;
+pub mod redact;
+#[cfg(test)]
+mod tests;
+pub mod time;
+pub mod value;
+pub mod wire;

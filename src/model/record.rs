@@ -1,0 +1,114 @@
+//! A record on its way through a pipeline. It borrows its bytes.
+
+use super::event_time::{EventTime, Watermark};
+use super::wire::{Malformed, Put, Reader};
+
+/// The largest key, value and headers, together, that semel takes in or makes.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record<'a> {
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone, which is not JSON `null`.
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    pub key_format: Format,
+    pub format: Format,
+    pub original: Original<'a>,
+    /// The Kafka timestamp. A step's result has none until it is written.
+    pub timestamp: Option<i64>,
+    pub time: EventTime,
+    /// The watermark that the record's own partition had just before it. Lateness is judged by this alone.
+    pub watermark: Watermark,
+    pub origin: Origin<'a>,
+}
+
+/// What a key and a value were decoded from, where that is not what expressions read. It is what leaves the pipeline,
+/// unless a step replaces it or a sink asks for another format.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Original<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// That of `value`.
+    pub format: Format,
+}
+
+/// Where a record was read. The order of origins settles ties between records with one event time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+}
+
+impl<'a> Origin<'a> {
+    /// As shuffles and state hold it.
+    #[inline]
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.put_bytes(self.topic.as_bytes());
+        out.put_int(self.partition.into());
+        out.put_int(self.offset);
+    }
+
+    #[inline]
+    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Self {
+            topic: reader.text()?,
+            partition: reader.int()?.try_into().map_err(|_| Malformed)?,
+            offset: reader.int()?,
+        })
+    }
+}
+
+/// How the bytes of a key or a value are to be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Json,
+    Text,
+    Bytes,
+}
+
+/// Kafka headers, packed in order. Names may repeat and need not be UTF-8; values may be null.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Headers<'a>(pub &'a [u8]);
+
+impl<'a> Headers<'a> {
+    /// Appends one header to packed bytes.
+    pub fn push(packed: &mut Vec<u8>, name: &[u8], value: Option<&[u8]>) {
+        packed.put_bytes(name);
+        packed.put_optional(value);
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let mut reader = Reader(self.0);
+        std::iter::from_fn(move || Some((reader.bytes().ok()?, reader.optional().ok()?)))
+    }
+
+    /// The value of the last header with this name, as Java's `lastHeader` gives it.
+    pub fn last(self, name: &[u8]) -> Option<&'a [u8]> {
+        self.iter().filter(|(found, _)| *found == name).last()?.1
+    }
+}
+
+impl<'a> Record<'a> {
+    /// The only way for a step to change a value, since the original must go with the old one.
+    #[inline]
+    pub fn with_value(&self, value: &'a [u8], format: Format) -> Self {
+        Self { value: Some(value), format, original: Original { value: None, ..self.original }, ..*self }
+    }
+
+    /// The key and the value as Kafka had them, or as steps have made them.
+    pub fn written(&self) -> [Option<&'a [u8]>; 2] {
+        [(self.key, self.original.key), (self.value, self.original.value)].map(|(own, first)| own.and(first).or(own))
+    }
+
+    #[inline]
+    pub fn written_format(&self) -> Format {
+        if self.original.value.is_some() { self.original.format } else { self.format }
+    }
+
+    pub fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.0.len()
+    }
+}

@@ -1,0 +1,142 @@
+//! What an edited file does to a pipeline that has run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::outline::{Outline, StageOutline};
+
+const START_OVER: &str = "or drop all state with `semel reset`";
+
+#[derive(Debug, Default)]
+pub struct Edit {
+    /// A line for each component that differs.
+    pub changes: Vec<String>,
+    /// Why stored state would be misread, each with the ways forward.
+    pub refusals: Vec<String>,
+    /// The stages whose shuffle must hold no unread record, and what would become of one.
+    pub must_be_empty: Vec<(String, String)>,
+    /// Pairs of a stage and a sink that must have nothing prepared or staged for it.
+    pub must_be_closed: Vec<(String, String)>,
+    /// Pairs of a stage and one that it has not sent to before, whose watermark may be ahead of its own.
+    pub new_senders: Vec<(String, String)>,
+}
+
+impl Edit {
+    /// `stored` has each stage that has state or shuffled records, in the plan in force or in an earlier one.
+    pub fn new(old: &Outline, stored: &BTreeMap<&str, &StageOutline>, new: &Outline) -> Self {
+        let mut edit = Self { changes: changes(old, stored, new), ..Self::default() };
+        for (name, stage) in &new.stages {
+            edit.check_topic(stored, name, stage);
+            stage.stores.keys().for_each(|step| edit.check_store(old, stored, new, (name, step)));
+            let senders = stored.get(&**name).into_iter().flat_map(|was| stage.upstream.difference(&was.upstream));
+            edit.new_senders.extend(senders.map(|sender| (sender.clone(), name.clone())));
+        }
+        for (name, stage) in &old.stages {
+            let stays = |sink: &&String| {
+                new.stages.get(name).is_some_and(|now| now.staging.contains(*sink)) && old.has_same_target(new, sink)
+            };
+            let gone = stage.staging.iter().filter(|sink| !stays(sink));
+            edit.must_be_closed.extend(gone.map(|sink| (name.clone(), sink.clone())));
+            if !stage.upstream.is_empty() {
+                edit.must_be_empty.extend(fate_of_unread(old, new, name).map(|fate| (name.clone(), fate)));
+            }
+        }
+        edit
+    }
+
+    fn check_topic(&mut self, stored: &BTreeMap<&str, &StageOutline>, name: &str, stage: &StageOutline) {
+        let topic = &stage.topic;
+        if let Some(was) = stored.get(name).filter(|was| was.topic != *topic) {
+            self.refusals.push(format!(
+                "{name} has stored its place in topic {}, and would now read {topic}\n  \
+                 fix: undo the change; or give it a new name, so that it starts afresh; {START_OVER}",
+                was.topic
+            ));
+        } else if let Some((other, _)) = stored.iter().find(|(other, was)| was.topic == *topic && **other != name) {
+            self.refusals.push(format!(
+                "source {name} would read topic {topic} from its start, though source {other} has read it\n  \
+                 fix: call the source {other} again; {START_OVER}"
+            ));
+        }
+    }
+
+    fn check_store(
+        &mut self,
+        old: &Outline,
+        stored: &BTreeMap<&str, &StageOutline>,
+        new: &Outline,
+        (stage, step): (&str, &str),
+    ) {
+        // A step that was removed has state only in a stage that comes back with it.
+        let is_home = |name: &str| name == stage || old.stages.contains_key(name);
+        let mut homes = stored.iter().filter(|(name, was)| is_home(name) && was.stores.contains_key(step));
+        let Some((home, was)) = homes.clone().find(|(name, _)| **name != stage).or_else(|| homes.next()) else {
+            return;
+        };
+        let key = format!("steps.{step}");
+        let both = old.components.get(&key).zip(new.components.get(&key));
+        let is_swapped = both.is_some_and(|(was, now)| {
+            was.contains_key("left") && (was.get("left") == now.get("right") || was.get("right") == now.get("left"))
+        });
+        let why = match changed_keys(old, new, &key) {
+            _ if *home != stage => {
+                format!("its state is kept by the tasks of {home}, and it would run in those of {stage}")
+            }
+            _ if is_swapped => "its left and right have changed places".into(),
+            _ if was.stores[step] == new.stages[stage].stores[step] => return,
+            Some(keys) => format!("it differs in {keys}"),
+            None => "an earlier step of that name was different".into(),
+        };
+        self.refusals.push(format!(
+            "step {step} would misread its stored state: {why}\n  \
+             fix: undo the change; or rename the step, so that it starts empty from here on; {START_OVER}"
+        ));
+    }
+}
+
+/// What would go wrong for a record that is waiting in a stage's shuffle.
+fn fate_of_unread(old: &Outline, new: &Outline, stage: &str) -> Option<String> {
+    if !new.stages.contains_key(stage) {
+        return Some("nothing would read them".into());
+    }
+    let is_kept = |key: &&&str| old.components.contains_key(**key) && new.components.contains_key(**key);
+    let (before, after) = (old.reach(stage), new.reach(stage));
+    let missed = before.difference(&after).find(is_kept).map(|key| format!("they would never get to {key}"));
+    missed.or_else(|| after.difference(&before).find(is_kept).map(|key| format!("they could get to {key} twice")))
+}
+
+/// The keys in which a component differs, if it is in both and there are any.
+fn changed_keys(old: &Outline, new: &Outline, component: &str) -> Option<String> {
+    let (was, now) = old.components.get(component).zip(new.components.get(component))?;
+    let keys: BTreeSet<_> = was.keys().chain(now.keys()).filter(|&key| was.get(key) != now.get(key)).collect();
+    (!keys.is_empty()).then(|| keys.iter().map(|key| format!("`{key}`")).collect::<Vec<_>>().join(", "))
+}
+
+fn changes(old: &Outline, stored: &BTreeMap<&str, &StageOutline>, new: &Outline) -> Vec<String> {
+    let mut lines = Vec::new();
+    for key in old.components.keys().chain(new.components.keys()).collect::<BTreeSet<_>>() {
+        let (kind, name) = key.split_once('.').unwrap_or_default();
+        let keeps = |stage: &StageOutline| kind == "steps" && stage.stores.contains_key(name);
+        let [had_state, has_state] = [old, new].map(|outline| outline.stages.values().any(keeps));
+        let is_back = kind != "sinks" && stored.contains_key(name) && new.stages.contains_key(name);
+        let what = match (old.components.contains_key(key), new.components.contains_key(key)) {
+            (true, true) => match changed_keys(old, new, key) {
+                Some(keys) if had_state && !has_state => format!("changed in {keys}; its state is no longer used"),
+                Some(keys) => format!("changed in {keys}"),
+                None => continue,
+            },
+            (true, _) if had_state => {
+                "removed; its state is no longer used, and what it holds open never comes out".into()
+            }
+            (true, _) => "removed".into(),
+            _ if is_back => "added again; it goes on from the state that it had".into(),
+            _ if has_state => "added; it starts empty, and takes the records from here on".into(),
+            _ if kind == "sources" => "added; it begins at its `start`".into(),
+            _ => "added; it takes the records from here on".into(),
+        };
+        lines.push(format!("{key}: {what}"));
+    }
+    if (&old.dead_letter_topic, old.halt) != (&new.dead_letter_topic, new.halt) {
+        lines.push("dead_letter: changed".into());
+    }
+    lines
+}

@@ -1,0 +1,151 @@
+//! A pipeline, checked and compiled once. Past this module nothing checks config again.
+//!
+//! Every span of time here is in milliseconds.
+
+mod compile;
+pub mod edit;
+pub mod example;
+mod explain;
+mod fingerprint;
+mod graph;
+mod in_place;
+pub mod outline;
+mod read;
+pub mod settings;
+pub mod sink;
+mod stages;
+pub mod step;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use crate::expr::Expr;
+use crate::format::decode::Decoding;
+use crate::format::fields::Fields;
+use crate::model::event_time::EventTime;
+use crate::model::record::Format;
+use crate::model::time::TimeParser;
+pub use compile::{Purpose, compile};
+pub use explain::explain;
+use settings::Settings;
+use sink::Sink;
+use step::Step;
+#[cfg(test)]
+pub use tests::from_text;
+
+/// What dead letters are called where sinks are named. No sink may have this name.
+pub const DEAD_LETTERS: &str = "dead-letter";
+
+/// Indexes into [`Plan::sources`], [`Plan::steps`], [`Plan::sinks`] and [`Plan::stages`].
+pub type SourceId = usize;
+pub type StepId = usize;
+pub type SinkId = usize;
+pub type StageId = usize;
+
+pub struct Plan {
+    pub name: String,
+    pub settings: Settings,
+    /// Every top-level field that any expression names. A value is scanned once, for these.
+    pub fields: Fields,
+    pub sources: Vec<Source>,
+    /// Each step comes after all that it reads.
+    pub steps: Vec<Step>,
+    pub sinks: Vec<Sink>,
+    /// Each stage comes after all that write to its topic. The first are the sources', in their order.
+    pub stages: Vec<Stage>,
+    pub dead_letter_topic: String,
+    /// Stop at a bad record instead of setting it aside.
+    pub halt: bool,
+    pub control_topic: String,
+    /// Whether it may tell two copies of a record apart by where they were read.
+    pub reads_origins: bool,
+    /// The file's `[[tests]]`.
+    pub examples: Vec<example::Example>,
+    pub outline: outline::Outline,
+    notes: explain::Notes,
+}
+
+pub struct Source {
+    pub name: String,
+    pub topic: String,
+    /// As expressions read them: JSON, where there is a decoding.
+    pub format: Format,
+    pub key_format: Format,
+    pub decoding: Option<Decoding>,
+    pub key_decoding: Option<Decoding>,
+    pub start: Start,
+    /// `None` takes the record's Kafka timestamp.
+    pub event_time: Option<Expr>,
+    pub time_parser: TimeParser,
+    /// Whether the file names a `time_zone`. If not, the first time without an offset gets a warning.
+    pub has_time_zone: bool,
+    pub out_of_orderness: i64,
+    pub idle_after: Option<i64>,
+    pub advance_when_idle: bool,
+    pub max_ahead: i64,
+    /// Whether the file sets `partitioned_by`, so that the topic's partition count must not change.
+    pub partitioned: bool,
+    /// The sources, this one included, whose watermarks meet this one's in some stateful step.
+    /// Empty when this source feeds none, so that nothing waits for its watermark.
+    pub peers: Vec<SourceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    At(EventTime),
+}
+
+/// The part of a pipeline that reads one topic. Each partition of that topic is a task.
+pub struct Stage {
+    /// The name of its source or step, or `sink.NAME` for an outbox.
+    pub name: String,
+    /// The source's topic, or `PIPELINE.STAGE.shuffle`.
+    pub topic: String,
+    /// `PIPELINE.STAGE.state`.
+    pub state_topic: String,
+    /// The stages that write to `topic`. Empty for a source's stage.
+    pub upstream: Vec<StageId>,
+    /// The first node takes the stage's input, and every edge points to a later node.
+    pub nodes: Vec<Node>,
+}
+
+pub struct Node {
+    pub role: Role,
+    pub out: Vec<Edge>,
+    /// The readers of `STEP.late`. A step judges lateness before its shuffle, so only `Step` and `Send` have any.
+    pub late: Vec<Edge>,
+}
+
+/// A step or sink that keeps no state has a node in every stage that holds one of its inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Decodes and times the records of a source.
+    Source(SourceId),
+    /// A whole step: one that keeps no state, or one that runs in place.
+    Step(StepId),
+    /// The half of a stateful step that runs before its shuffle. It has no `out` edges.
+    Send(StepId, StageId),
+    /// The half of a stateful step that runs after its shuffle.
+    Receive(StepId),
+    Sink(SinkId),
+    /// Writes a sink's rows to the topic of its outbox stage.
+    Enqueue(SinkId, StageId),
+    /// Hands the rows in an outbox topic to their sink.
+    Deliver(SinkId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    /// An index into [`Stage::nodes`].
+    pub to: usize,
+    pub side: Side,
+}
+
+/// Which input of a join an edge feeds. Every other edge is `Left`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}

@@ -1,0 +1,146 @@
+//! What the control record keeps of the plan in force: enough to tell what an edited file changes, and no value from
+//! the file but names, since any other may be a secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint::digest;
+use super::sink::SinkKind;
+use super::step::Step;
+use super::{Plan, Role, Stage};
+use crate::config::{Item, Table};
+
+/// Keys of a source or a sink that decide no result, or that say how to reach and log in to a server. Processes may
+/// differ in them.
+const FREE_KEYS: [&str; 6] = ["start", "url", "concurrency", "timeout", "roll_size", "roll_interval"];
+/// The keys that say where a sink has put what it has not finished.
+const TARGET_KEYS: [&str; 4] = ["type", "mode", "table", "path"];
+/// Of a digest. It is short so that it says little about a secret.
+const DIGITS: usize = 10;
+
+/// A digest of the value of each key.
+pub type Digests = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outline {
+    /// By `sources.NAME`, `steps.NAME` or `sinks.NAME`.
+    pub components: BTreeMap<String, Digests>,
+    pub stages: BTreeMap<String, StageOutline>,
+    pub dead_letter_topic: String,
+    pub halt: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StageOutline {
+    pub topic: String,
+    pub state_topic: String,
+    /// Empty for a source's stage.
+    pub upstream: BTreeSet<String>,
+    /// The components that take records in this stage.
+    pub entries: BTreeSet<String>,
+    /// The fingerprint of each step that keeps its state here.
+    pub stores: BTreeMap<String, String>,
+    /// The sinks that prepare or stage work for this stage's tasks.
+    pub staging: BTreeSet<String>,
+}
+
+impl Plan {
+    /// The key in the file of what a node is part of, such as `steps.unique`.
+    pub fn component(&self, role: Role) -> String {
+        match role {
+            Role::Source(id) => format!("sources.{}", self.sources[id].name),
+            Role::Step(id) | Role::Send(id, _) | Role::Receive(id) => format!("steps.{}", self.steps[id].name),
+            Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id) => format!("sinks.{}", self.sinks[id].name),
+        }
+    }
+
+    /// The component for which a node takes records. `None` for the far end of a shuffle or an outbox.
+    pub fn entry(&self, role: Role) -> Option<String> {
+        (!matches!(role, Role::Receive(_) | Role::Deliver(_))).then(|| self.component(role))
+    }
+
+    /// The steps that keep their state in a stage.
+    pub fn stateful_steps<'p>(&'p self, stage: &'p Stage) -> impl Iterator<Item = &'p Step> {
+        stage.nodes.iter().filter_map(|node| match node.role {
+            Role::Step(id) | Role::Receive(id) => Some(&self.steps[id]).filter(|step| step.kind.is_stateful()),
+            _ => None,
+        })
+    }
+}
+
+impl Outline {
+    pub(super) fn new(plan: &Plan, top: &Table<'_>) -> Self {
+        let mut components = BTreeMap::new();
+        for kind in ["sources", "steps", "sinks"] {
+            for (name, item) in top.get(kind).iter().flat_map(Item::children) {
+                components.insert(format!("{kind}.{name}"), digests(&item.for_connection()));
+            }
+        }
+        let stages = plan.stages.iter().map(|stage| (stage.name.clone(), StageOutline::new(plan, stage))).collect();
+        Self { components, stages, dead_letter_topic: plan.dead_letter_topic.clone(), halt: plan.halt }
+    }
+
+    /// Every component that a record in a stage's topic can get to.
+    pub fn reach(&self, stage: &str) -> BTreeSet<&str> {
+        let (mut seen, mut open, mut reach) = (BTreeSet::from([stage]), vec![stage], BTreeSet::new());
+        while let Some(from) = open.pop() {
+            reach.extend(self.stages.get(from).into_iter().flat_map(|stage| &stage.entries).map(String::as_str));
+            let next = self.stages.iter().filter(|(_, stage)| stage.upstream.contains(from));
+            open.extend(next.map(|(name, _)| &**name).filter(|name| seen.insert(name)));
+        }
+        reach
+    }
+
+    /// Whether a sink of this name, in each outline, keeps its unfinished work in the same place.
+    pub fn has_same_target(&self, other: &Self, sink: &str) -> bool {
+        let key = format!("sinks.{sink}");
+        let both = self.components.get(&key).zip(other.components.get(&key));
+        both.is_some_and(|(own, other)| TARGET_KEYS.iter().all(|&key| own.get(key) == other.get(key)))
+    }
+}
+
+impl StageOutline {
+    fn new(plan: &Plan, stage: &Stage) -> Self {
+        let roles = stage.nodes.iter().map(|node| node.role);
+        let stores = plan.stateful_steps(stage);
+        let staging = roles.clone().filter_map(|role| match role {
+            Role::Sink(id) => Some(&plan.sinks[id]).filter(|sink| !matches!(sink.kind, SinkKind::Kafka(_))),
+            _ => None,
+        });
+        Self {
+            topic: stage.topic.clone(),
+            state_topic: stage.state_topic.clone(),
+            upstream: stage.upstream.iter().map(|&id| plan.stages[id].name.clone()).collect(),
+            entries: roles.clone().filter_map(|role| plan.entry(role)).collect(),
+            stores: stores.map(|step| (step.name.clone(), step.fingerprint.clone())).collect(),
+            staging: staging.map(|sink| sink.name.clone()).collect(),
+        }
+    }
+
+    /// The topics that semel made for the stage.
+    pub fn own_topics(&self) -> impl Iterator<Item = &str> {
+        (!self.upstream.is_empty()).then_some(&*self.topic).into_iter().chain([&*self.state_topic])
+    }
+}
+
+fn digests(component: &Item<'_>) -> Digests {
+    let keys = component.children();
+    let has_url = keys.iter().any(|(key, _)| *key == "url");
+    let decides = |key: &str| !(FREE_KEYS.contains(&key) || key == "headers" && has_url);
+    let digest = |(key, item): (&str, Item<'_>)| {
+        // Instances may mount one folder in different places.
+        let text = if key == "path" { item.written() } else { spelt_out(&item) };
+        (key.to_owned(), digest(&text)[..DIGITS].to_owned())
+    };
+    keys.into_iter().filter(|(key, _)| decides(key)).map(digest).collect()
+}
+
+/// A value with its variables replaced.
+fn spelt_out(item: &Item<'_>) -> String {
+    let one = |item: &Item<'_>| match item.children() {
+        _ if !item.is_table() => item.scalar("a value").unwrap_or_default(),
+        entries => format!("{:?}", entries.iter().map(|(name, item)| (name, spelt_out(item))).collect::<Vec<_>>()),
+    };
+    format!("{:?}", item.one_or_many().iter().map(one).collect::<Vec<_>>())
+}

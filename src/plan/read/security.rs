@@ -1,0 +1,106 @@
+//! `[kafka.tls]` and `[kafka.sasl]`. No message here shows a value, since most of them are secrets.
+
+use std::collections::BTreeMap;
+
+use ureq::http::Uri;
+
+use crate::config::wording::quoted;
+use crate::config::{Item, Table, keys};
+use crate::plan::settings::{Login, Pem, Sasl, Security, Tls, TokenSource};
+
+const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAUTH];
+const OAUTH: &str = "OAUTHBEARER";
+const PASSWORD_KEYS: [&str; 2] = ["username", "password"];
+const TOKEN_KEYS: [&str; 5] = ["token_url", "client_id", "client_secret", "scope", "extensions"];
+
+pub fn read(kafka: &Table<'_>) -> Security {
+    let tls = kafka.get("tls").and_then(|item| item.table(&keys::TLS)).map(|table| tls(&table));
+    let has_tls = kafka.mentions("tls");
+    let sasl = kafka.get("sasl").and_then(|item| item.table(&keys::SASL)).and_then(|table| sasl(&table, has_tls));
+    let security = Security { tls, sasl };
+    for (name, item) in kafka.get("properties").map(|item| dotted(&item)).unwrap_or_default() {
+        let is_set =
+            |(own, _): &(&str, String)| *own == name || (*own, &*name) == ("sasl.mechanism", "sasl.mechanisms");
+        if security.properties().iter().any(is_set) {
+            item.error(format!("{} is set by [kafka.tls] or [kafka.sasl]", quoted(&name)), "remove it");
+        }
+    }
+    security
+}
+
+/// As [`Item::leaves`], but reporting nothing, since the table is also read elsewhere.
+fn dotted<'a>(table: &Item<'a>) -> Vec<(String, Item<'a>)> {
+    let inside = |(name, item): (&str, Item<'a>)| match dotted(&item) {
+        inner if inner.is_empty() => vec![(name.to_owned(), item)],
+        inner => inner.into_iter().map(|(rest, item)| (format!("{name}.{rest}"), item)).collect(),
+    };
+    table.children().into_iter().flat_map(inside).collect()
+}
+
+fn tls(table: &Table<'_>) -> Tls {
+    for (given, needed) in [("cert", "key"), ("key", "cert"), ("key_password", "key")] {
+        if let Some(item) = table.get(given).filter(|_| !table.mentions(needed)) {
+            item.error(format!("this has no effect without {needed}"), "give both cert and key, or neither");
+        }
+    }
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|key| table.get(key).and_then(|item| pem(&item)));
+    Tls { ca, cert, key, key_password: table.get("key_password").and_then(|item| item.text()) }
+}
+
+fn pem(item: &Item<'_>) -> Option<Pem> {
+    match item.text()? {
+        text if text.contains("-----BEGIN ") => Some(Pem::Text(text)),
+        path if path.is_empty() => item.refuse("the path is empty", "give a path, or leave the key out"),
+        path => Some(Pem::File(item.beside_file(&path))),
+    }
+}
+
+fn sasl(table: &Table<'_>, has_tls: bool) -> Option<Sasl> {
+    let item = table.require("mechanism", "\"SCRAM-SHA-512\"")?;
+    let mechanism = item.keyword("mechanism", &MECHANISMS.map(|name| (name, name)))?;
+    let foreign: &[_] = if mechanism == OAUTH { &PASSWORD_KEYS } else { &TOKEN_KEYS };
+    for item in foreign.iter().filter_map(|key| table.get(key)) {
+        item.error(format!("{mechanism} has no use for this key"), "remove it, or choose another mechanism");
+    }
+    if !has_tls && !mechanism.starts_with("SCRAM") {
+        let what = format!("without TLS, {mechanism} sends its secret over the network as it is");
+        item.warn(what, "add [kafka.tls], if the broker's listener has TLS");
+    }
+    let filled = |key, example| {
+        let item = table.require(key, example)?;
+        let text = item.text()?;
+        if text.is_empty() { item.refuse("this is empty", "give it a value") } else { Some(text) }
+    };
+    if mechanism != OAUTH {
+        let (username, password) = (filled("username", "\"semel\""), filled("password", "\"${KAFKA_PASSWORD}\""));
+        return Some(Sasl { mechanism, login: Login::Password { username: username?, password: password? } });
+    }
+    let url = table.require("token_url", "\"https://login.example/token\"").and_then(|item| token_url(&item));
+    let (client_id, client_secret) = (filled("client_id", "\"semel\""), filled("client_secret", "\"${SECRET}\""));
+    let scope = table.get("scope").and_then(|item| item.text());
+    let extensions = table.get("extensions").map(|item| extensions(&item)).unwrap_or_default();
+    let source = TokenSource { url: url?, client_id: client_id?, client_secret: client_secret?, scope, extensions };
+    Some(Sasl { mechanism, login: Login::Token(source) })
+}
+
+fn token_url(item: &Item<'_>) -> Option<String> {
+    let url = item.text()?.trim().to_owned();
+    match url.parse::<Uri>() {
+        Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some() => Some(url),
+        _ => item.refuse("this is not an http or https URL", "write it as https://host/path"),
+    }
+}
+
+/// RFC 7628 limits what they may hold.
+fn extensions(table: &Item<'_>) -> BTreeMap<String, String> {
+    let read = |(name, item): (&str, Item<'_>)| {
+        let value = item.scalar("a text")?;
+        let is_named = !name.is_empty() && name != "auth" && name.bytes().all(|byte| byte.is_ascii_alphabetic());
+        if !is_named || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+            let fix = "name it with letters only, other than \"auth\", and give it printable ASCII";
+            return item.refuse("this is not a SASL extension", fix);
+        }
+        Some((name.to_owned(), value))
+    };
+    table.entries().unwrap_or_default().into_iter().filter_map(read).collect()
+}

@@ -1,0 +1,101 @@
+//! A sink with `type = "http"`. No message here quotes the URL or a header, since either may be a secret.
+
+use ureq::http::{HeaderName, Uri};
+
+use super::expression::expression;
+use crate::config::{Item, Table};
+use crate::expr::Expr;
+use crate::format::fields::Fields;
+use crate::plan::sink::{HttpSink, Piece, SinkKind};
+
+/// Headers that frame the request.
+const RESERVED: [&str; 5] = ["content-length", "transfer-encoding", "connection", "expect", "upgrade"];
+
+/// What is wrong, and the fix.
+type Mistake = (String, String);
+
+pub fn read(table: &Table<'_>, fields: &mut Fields) -> Option<SinkKind> {
+    let url = table.require("url", "\"https://mail.example/send\"");
+    let url = url.map(|item| item.for_connection().parse("a valid URL", |text| read_url(text, fields)));
+    let headers = table.get_or("headers", Vec::new(), |item| {
+        let entries = item.clone().for_connection().leaves()?;
+        Some(entries.into_iter().filter_map(|(name, item)| header(name, &item, fields)).collect())
+    });
+    let idempotency_key = table.optional("idempotency_key", |item| {
+        let key = expression(item, fields)?;
+        if key.roots().is_empty() && !key.canonical().contains('(') {
+            let what = "this is the same for every record, so the receiver would take only the first";
+            return item.refuse(what, "name a field that tells records apart, or leave the key out");
+        }
+        Some(key)
+    });
+    let concurrency = table.get_or("concurrency", 8, |item| item.integer(1..=256));
+    let timeout = table.get_or("timeout", 10_000, |item| item.duration_within(1..=3_600_000));
+    Some(SinkKind::Http(HttpSink {
+        url: url?.unwrap_or_default(),
+        headers: headers?,
+        idempotency_key: idempotency_key?,
+        concurrency: concurrency? as usize,
+        timeout: timeout?,
+    }))
+}
+
+fn pieces(mut text: &str, fields: &mut Fields) -> Result<Vec<Piece>, Mistake> {
+    let mut pieces = Vec::new();
+    while let Some((before, rest)) = text.split_once("{{") {
+        let unclosed = || ("a {{ is not closed".into(), "end the expression with }}".into());
+        let (inside, after) = rest.split_once("}}").ok_or_else(unclosed)?;
+        let value = Expr::compile(inside.trim(), fields).map_err(|error| (error.what, error.fix))?;
+        pieces.extend([Piece::Text(before.into()), Piece::Value(value)]);
+        text = after;
+    }
+    pieces.push(Piece::Text(text.into()));
+    Ok(pieces)
+}
+
+/// The text with a letter in place of each expression.
+fn sample(pieces: &[Piece]) -> String {
+    pieces.iter().map(|piece| if let Piece::Text(text) = piece { text } else { "x" }).collect()
+}
+
+fn read_url(text: &str, fields: &mut Fields) -> Result<Vec<Piece>, Mistake> {
+    let pieces = pieces(text.trim(), fields)?;
+    let is_whole = |uri: Uri| {
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
+        let has_port = authority.rsplit(['@', ']']).next().is_some_and(|end| end.contains(':'));
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.host().is_some_and(|host| !host.is_empty())
+            && has_port == uri.port().is_some()
+    };
+    if pieces.len() > 1 && !sample(&pieces[..1]).split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?'])) {
+        return Err(("a record may not choose the host".into(), "put {{ }} only in the path or the query".into()));
+    }
+    if !sample(&pieces).parse().is_ok_and(is_whole) {
+        let fix = "write it as https://host/path, with spaces and the like percent-encoded";
+        return Err(("this is not an http or https URL".into(), fix.into()));
+    }
+    Ok(pieces)
+}
+
+fn header(name: String, item: &Item<'_>, fields: &mut Fields) -> Option<(String, Vec<Piece>)> {
+    let Ok(lower) = HeaderName::try_from(&name) else {
+        return item.refuse("this is not the name of a header", "use letters, digits and -");
+    };
+    if lower == "idempotency-key" || RESERVED.contains(&lower.as_str()) {
+        return item.refuse("semel sets this header itself", "remove it; idempotency_key sets Idempotency-Key");
+    }
+    let value = item.parse("a valid header", |text| {
+        // A kafka sink's headers are expressions, so people quote text out of habit.
+        let text = text.trim();
+        let bare = text.strip_prefix('\'').and_then(|text| text.strip_suffix('\''));
+        let pieces = pieces(bare.filter(|bare| !bare.contains('\'')).unwrap_or(text), fields)?;
+        if sample(&pieces).contains(char::is_control) {
+            return Err(("a header cannot hold a line break or another control character".into(), "remove it".into()));
+        }
+        if lower == "host" && pieces.len() > 1 {
+            return Err(("a record may not choose the host".into(), "write the host as plain text".into()));
+        }
+        Ok(pieces)
+    })?;
+    Some((name, value))
+}

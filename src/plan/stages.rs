@@ -1,0 +1,109 @@
+//! Cuts the graph into stages, wherever a step needs its records grouped by a new key.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::read::names::{Input, Producer};
+use super::sink::Sink;
+use super::step::StepKind;
+use super::{Edge, Node, Role, SinkId, Source, Stage, StageId, StepId, in_place, topics};
+use crate::expr::Expr;
+
+/// Where the records of one producer are to be had.
+#[derive(Clone)]
+struct Stream<'e> {
+    /// Pairs of a stage and a node in it.
+    nodes: Vec<(StageId, usize)>,
+    /// Set while the records are in one source's stage alone, and this expression still tells their partition.
+    partitioned_by: Option<&'e Expr>,
+}
+
+/// Takes the sources, then the steps with each after all that it reads, then the sinks.
+pub struct Cutter<'e> {
+    pipeline: &'e str,
+    stages: Vec<Stage>,
+    streams: HashMap<Producer, Stream<'e>>,
+}
+
+impl<'e> Cutter<'e> {
+    pub fn new(pipeline: &'e str) -> Self {
+        Self { pipeline, stages: Vec::new(), streams: HashMap::new() }
+    }
+
+    pub fn add_source(&mut self, source: &Source, partitioned_by: Option<&'e Expr>) {
+        let id = self.stages.len();
+        self.add_stage(&source.name, source.topic.clone(), Vec::new(), Role::Source(id));
+        self.streams.insert(Producer::Source(id), Stream { nodes: vec![(id, 0)], partitioned_by });
+    }
+
+    /// `in_file` is the number by which inputs refer to the step. Returns whether the step has no shuffle.
+    pub fn add_step(&mut self, id: StepId, in_file: usize, name: &str, kind: &StepKind, inputs: &[Input<'_>]) -> bool {
+        let partitioned_by = self.partitioning(inputs);
+        let in_place = !kind.is_stateful()
+            || (inputs.len() == 1 && partitioned_by.is_some_and(|expr| in_place::is_keyed_by(kind, expr)));
+        let next = self.stages.len();
+        let nodes = self.attach(inputs, if in_place { Role::Step(id) } else { Role::Send(id, next) });
+        let out = if in_place {
+            Stream {
+                nodes: nodes.clone(),
+                partitioned_by: partitioned_by.filter(|expr| in_place::preserves(kind, expr)),
+            }
+        } else {
+            let upstream = nodes.iter().map(|(stage, _)| *stage).collect();
+            self.add_stage(name, topics::shuffle(self.pipeline, name), upstream, Role::Receive(id));
+            Stream { nodes: vec![(next, 0)], partitioned_by: None }
+        };
+        self.streams.insert(Producer::Step(in_file), out);
+        self.streams.insert(Producer::Late(in_file), Stream { nodes, partitioned_by });
+        in_place
+    }
+
+    pub fn add_sink(&mut self, id: SinkId, sink: &Sink, inputs: &[Input<'_>]) {
+        if !sink.kind.has_outbox() {
+            self.attach(inputs, Role::Sink(id));
+            return;
+        }
+        let nodes = self.attach(inputs, Role::Enqueue(id, self.stages.len()));
+        let (name, upstream) = (topics::outbox_stage(&sink.name), nodes.iter().map(|(stage, _)| *stage).collect());
+        self.add_stage(&name, topics::shuffle(self.pipeline, &name), upstream, Role::Deliver(id));
+    }
+
+    pub fn finish(self) -> Vec<Stage> {
+        self.stages
+    }
+
+    fn add_stage(&mut self, name: &str, topic: String, upstream: Vec<StageId>, first: Role) {
+        let state_topic = topics::state(self.pipeline, name);
+        self.stages.push(Stage { name: name.into(), topic, state_topic, upstream, nodes: vec![node(first)] });
+    }
+
+    /// What still tells the partition of every record of these inputs. Two sources never agree, even on one
+    /// expression: equal values may be in partition 0 of one and partition 1 of the other.
+    fn partitioning(&self, inputs: &[Input<'_>]) -> Option<&'e Expr> {
+        let mut streams = inputs.iter().map(|input| &self.streams[&input.from]);
+        let first = streams.next()?;
+        let agrees = |other: &Stream<'_>| other.partitioned_by.is_some() && other.nodes[0].0 == first.nodes[0].0;
+        first.partitioned_by.filter(|_| streams.all(agrees))
+    }
+
+    /// Adds one node with this role to each stage that holds one of the inputs.
+    fn attach(&mut self, inputs: &[Input<'_>], role: Role) -> Vec<(StageId, usize)> {
+        let mut added = BTreeMap::new();
+        for input in inputs {
+            for &(stage, from) in &self.streams[&input.from].nodes {
+                let nodes = &mut self.stages[stage].nodes;
+                let to = *added.entry(stage).or_insert_with(|| {
+                    nodes.push(node(role));
+                    nodes.len() - 1
+                });
+                let from = &mut nodes[from];
+                let edges = if matches!(input.from, Producer::Late(_)) { &mut from.late } else { &mut from.out };
+                edges.push(Edge { to, side: input.side });
+            }
+        }
+        added.into_iter().collect()
+    }
+}
+
+fn node(role: Role) -> Node {
+    Node { role, out: Vec::new(), late: Vec::new() }
+}

@@ -1,0 +1,121 @@
+//! The names of semel's own topics, and the check that no topic has two uses.
+
+use std::collections::HashMap;
+
+use super::read::sink::SinkDraft;
+use super::read::source::SourceDraft;
+use super::read::step::StepDraft;
+use super::read::topic::Topic;
+use crate::config::Item;
+
+/// Kafka's limit.
+pub const MAX_TOPIC_NAME: usize = 249;
+/// Leaves room in a topic's name for that of a step.
+pub const MAX_PIPELINE_NAME: usize = 200;
+
+pub fn shuffle(pipeline: &str, stage: &str) -> String {
+    format!("{pipeline}.{stage}.shuffle")
+}
+
+pub fn state(pipeline: &str, stage: &str) -> String {
+    format!("{pipeline}.{stage}.state")
+}
+
+/// No source or step can have this name, since it holds a dot.
+pub fn outbox_stage(sink: &str) -> String {
+    format!("sink.{sink}")
+}
+
+pub fn control(pipeline: &str) -> String {
+    format!("{pipeline}.control")
+}
+
+pub fn dead_letter(pipeline: &str) -> String {
+    format!("{pipeline}.dead-letter")
+}
+
+enum Use {
+    Internal,
+    DeadLetters,
+    /// With the key that names the topic.
+    Source(String),
+    Sink,
+}
+
+/// What the pipeline does with each topic.
+pub struct Usage(HashMap<String, Use>);
+
+impl Usage {
+    /// Reports each topic that is put to two uses. `pipeline` is `None` if its name is wrong.
+    pub fn check(
+        pipeline: Option<&str>,
+        sources: &[SourceDraft<'_>],
+        steps: &[StepDraft<'_>],
+        sinks: &[SinkDraft<'_>],
+        dead_letters: Option<&Topic<'_>>,
+    ) -> Self {
+        let mut usage = Self(HashMap::new());
+        if let Some(pipeline) = pipeline {
+            usage.0.insert(control(pipeline), Use::Internal);
+            for source in sources {
+                usage.reserve([state(pipeline, source.name)], &source.item);
+            }
+            // A step that runs in place keeps its names too, since an edit elsewhere can make it shuffle.
+            for step in steps.iter().filter(|step| step.kind.as_ref().is_some_and(|kind| kind.is_stateful())) {
+                usage.reserve([shuffle(pipeline, step.name), state(pipeline, step.name)], &step.item);
+            }
+            for sink in sinks.iter().filter(|sink| sink.kind.as_ref().is_some_and(|kind| kind.has_outbox())) {
+                let stage = outbox_stage(sink.name);
+                usage.reserve([shuffle(pipeline, &stage), state(pipeline, &stage)], &sink.item);
+            }
+            if dead_letters.is_none() {
+                usage.0.insert(dead_letter(pipeline), Use::DeadLetters);
+            }
+        }
+        for topic in sources.iter().filter_map(|source| source.topic.as_ref()) {
+            usage.claim(topic, Use::Source(topic.item.key().into()));
+        }
+        if let Some(topic) = dead_letters {
+            usage.claim(topic, Use::DeadLetters);
+        }
+        for topic in sinks.iter().filter_map(|sink| sink.topic.as_ref()) {
+            usage.claim(topic, Use::Sink);
+        }
+        usage
+    }
+
+    pub fn is_internal(&self, topic: &str) -> bool {
+        matches!(self.0.get(topic), Some(Use::Internal))
+    }
+
+    pub fn is_written(&self, topic: &str) -> bool {
+        matches!(self.0.get(topic), Some(Use::Sink | Use::DeadLetters))
+    }
+
+    fn reserve<const N: usize>(&mut self, topics: [String; N], item: &Item<'_>) {
+        if topics.iter().any(|topic| topic.len() > MAX_TOPIC_NAME) {
+            let what = format!("the name of its internal topic would be longer than {MAX_TOPIC_NAME} characters");
+            item.error(what, "shorten this name or the pipeline's");
+        }
+        self.0.extend(topics.map(|topic| (topic, Use::Internal)));
+    }
+
+    fn claim(&mut self, topic: &Topic<'_>, wanted: Use) {
+        let another = "use another topic";
+        let (clash, fix) = match (self.0.get(&topic.name), &wanted) {
+            (None, _) | (Some(Use::Sink), _) => {
+                self.0.insert(topic.name.clone(), wanted);
+                return;
+            }
+            (Some(Use::Source(key)), Use::Source(_)) => {
+                (format!("is also {key}"), "keep one source; any number of steps and sinks can name it as their input")
+            }
+            (Some(Use::Source(key)), _) => {
+                (format!("is also {key}, so the pipeline would read what it writes"), another)
+            }
+            (Some(Use::Internal), _) => ("is one of this pipeline's internal topics".into(), another),
+            (Some(Use::DeadLetters), _) => ("is this pipeline's dead-letter topic".into(), another),
+        };
+        topic.item.error(format!("{} {clash}", topic.item.shown()), fix);
+    }
+}

@@ -1,0 +1,72 @@
+//! The sinks outside Kafka. Each keeps the contract in [`crate::worker::sink`].
+
+pub mod file;
+mod http;
+mod names;
+pub mod postgres;
+mod pulse;
+
+use std::collections::BTreeMap;
+
+use crate::plan::sink::SinkKind;
+use crate::plan::{Plan, SinkId};
+use crate::worker::Failure;
+use crate::worker::sink::Sink;
+use names::Names;
+
+/// Why sinks are probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// `semel check --connect`, which leaves nothing behind.
+    Check,
+    /// The start of a run, which also creates the ledgers and folders that are missing.
+    Start,
+}
+
+/// Makes sure that every sink can be written, and names each that cannot, with the fix.
+pub fn probe(plan: &Plan, occasion: Occasion) -> Result<(), Failure> {
+    let unfit = plan.sinks.iter().filter_map(|sink| {
+        let outcome = match &sink.kind {
+            SinkKind::Kafka(_) => Ok(()),
+            SinkKind::Postgres(config) => postgres::probe(plan, config, occasion),
+            SinkKind::File(config) => file::probe(config, occasion),
+            SinkKind::Http(config) => http::probe(config, occasion),
+        };
+        outcome.err().map(|why| format!("sink {}: {why}", sink.name))
+    });
+    let unfit: Vec<_> = unfit.collect();
+    if unfit.is_empty() { Ok(()) } else { Err(Failure::Unfit(unfit.join("\n"))) }
+}
+
+/// What the workers of one process share of their sinks.
+pub struct Outside<'p> {
+    plan: &'p Plan,
+    life: u64,
+    couriers: BTreeMap<SinkId, http::Couriers>,
+}
+
+impl<'p> Outside<'p> {
+    /// `life` tells this pipeline from earlier ones of the same name.
+    pub fn new(plan: &'p Plan, life: u64) -> Self {
+        let couriers = plan.sinks.iter().enumerate().filter_map(|(id, sink)| match &sink.kind {
+            SinkKind::Http(config) => Some((id, http::Couriers::start(config))),
+            _ => None,
+        });
+        Self { plan, life, couriers: couriers.collect() }
+    }
+
+    /// One worker's instance of each sink. None connects or opens anything until it is used.
+    pub fn instances(&self) -> BTreeMap<SinkId, Box<dyn Sink + '_>> {
+        let instances = self.plan.sinks.iter().enumerate().filter_map(|(id, sink)| {
+            let names = Names { pipeline: &self.plan.name, sink: &sink.name, life: self.life };
+            let instance: Box<dyn Sink> = match &sink.kind {
+                SinkKind::Kafka(_) => return None,
+                SinkKind::Postgres(config) => postgres::open(names, config, self.plan.settings.transaction_timeout),
+                SinkKind::File(config) => Box::new(file::Files::new(names, config)),
+                SinkKind::Http(config) => Box::new(http::Http::new(names, config, &self.couriers[&id])),
+            };
+            Some((id, instance))
+        });
+        instances.collect()
+    }
+}

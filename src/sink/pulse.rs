@@ -1,0 +1,38 @@
+//! Keeps a worker in its group during a slow write.
+
+use std::time::{Duration, Instant};
+
+use crate::worker::Fault;
+use crate::worker::sink::Patience;
+
+/// A write that is over within this time is never given up for a rebalance or a stop.
+const GRACE: Duration = Duration::from_secs(2);
+/// A sink that waits should beat this often.
+pub const INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Pulse<'w> {
+    worker: Option<&'w mut dyn Patience>,
+    next: Instant,
+}
+
+impl<'w> Pulse<'w> {
+    pub fn of(worker: &'w mut dyn Patience) -> Self {
+        Self { worker: Some(worker), next: Instant::now() + GRACE }
+    }
+
+    /// For a wait that is bounded, and that nothing can cut short.
+    pub fn none() -> Self {
+        Self { worker: None, next: Instant::now() }
+    }
+
+    /// It is cheap to call this more often than needed.
+    pub fn beat(&mut self) -> Result<(), Fault> {
+        match &mut self.worker {
+            Some(worker) if Instant::now() >= self.next => {
+                self.next = Instant::now() + INTERVAL;
+                worker.keep_waiting()
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! What a stateful step remembers: an ordered map with its hot part in memory and its cold part on disk, and the
+//! changelog from which either can be rebuilt.
+
+pub mod changelog;
+mod cold;
+pub mod disk;
+mod entry;
+mod filter;
+mod memtable;
+mod run;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use cold::RunFile;
+pub use store::{Store, after_prefix};

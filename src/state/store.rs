@@ -1,0 +1,323 @@
+//! One step's state in one task: an ordered map of bytes that notes what changed since the last commit.
+//!
+//! Nothing here can undo a write. An abort drops the whole store and restores it.
+
+use std::cell::OnceCell;
+use std::collections::VecDeque;
+use std::io;
+
+use super::cold::{Cold, RunFile};
+use super::disk::Disk;
+use super::entry::Entry;
+use super::memtable::{Memtable, Place, Spot};
+use crate::model::wire::{Malformed, Put, Reader};
+
+pub struct Store {
+    hot: Memtable,
+    /// `None` where all state stays in memory.
+    cold: Option<Cold>,
+    horizon: i64,
+    /// The horizon at the last commit. A row that has expired since must stay on disk, in case the transaction aborts.
+    committed_horizon: i64,
+    /// New rows and deletions since the last commit, in order.
+    changes: Vec<u8>,
+    /// The keys of rows overwritten since the last commit. Each is logged once, however often it changed.
+    overwritten: Vec<u8>,
+    overwritten_bytes: usize,
+    /// The latest stamp written since the last commit.
+    last_stamp: Option<i64>,
+    /// Whether a row that never expires was written since the last commit.
+    has_lasting: bool,
+    /// The pages of the keys that are expected, and then where those pages lie.
+    expected: Vec<usize>,
+    spots: VecDeque<Spot>,
+    /// The last key that was looked up and not found, and its place: the next call usually stores it.
+    missed: (Vec<u8>, Option<Place>),
+    scratch: Vec<u8>,
+    /// How many rows [`Self::free_expired`] last left.
+    rows_kept: usize,
+    /// A failed read of cold state. Steps carry on with wrong answers, so nothing may be committed once this is set.
+    damage: OnceCell<io::Error>,
+}
+
+/// The first key after all that start with `prefix`, which must hold a byte below 0xff.
+pub fn after_prefix(prefix: &[u8]) -> Vec<u8> {
+    let mut end =
+        prefix[..=prefix.iter().rposition(|&byte| byte != 0xff).expect("a prefix starts with a tag")].to_vec();
+    *end.last_mut().expect("not empty") += 1;
+    end
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self {
+            hot: Memtable::default(),
+            cold: None,
+            horizon: i64::MIN,
+            committed_horizon: i64::MIN,
+            changes: Vec::new(),
+            overwritten: Vec::new(),
+            overwritten_bytes: 0,
+            last_stamp: None,
+            has_lasting: false,
+            expected: Vec::new(),
+            spots: VecDeque::new(),
+            missed: (Vec::new(), None),
+            scratch: Vec::new(),
+            rows_kept: 0,
+            damage: OnceCell::new(),
+        }
+    }
+}
+
+/// What steps use.
+impl Store {
+    /// Notes that a key which starts with these parts will soon be used. Each row of a large store is a few cache
+    /// misses away, and so those can be waited for during other work.
+    #[inline]
+    pub fn expect(&mut self, tag: &[u8], rest: &[u8]) {
+        let (mut start, length) = ([0; 16], rest.len().min(16 - tag.len()));
+        start[..tag.len()].copy_from_slice(tag);
+        start[tag.len()..][..length].copy_from_slice(&rest[..length]);
+        self.expected.push(self.hot.guess(start));
+    }
+
+    /// Ends a list of expected keys. Nothing may have been stored since its first.
+    pub fn expect_no_more(&mut self) {
+        self.spots.clear();
+        self.spots.extend(self.expected.drain(..).map(|page| self.hot.spot(page)));
+        (0..2).for_each(|_| self.warm_next());
+    }
+
+    /// One at a time, since a processor drops the prefetches that it has no room for.
+    #[inline]
+    pub fn warm_next(&mut self) {
+        self.spots.pop_front().into_iter().for_each(Spot::warm);
+    }
+
+    pub fn get(&mut self, key: &[u8]) -> Option<Entry<'_>> {
+        let place = self.hot.find(key);
+        let entry = self.hot.get(place).or_else(|| {
+            key.clone_into(&mut self.missed.0);
+            self.missed.1 = Some(place);
+            let cold = self.cold.as_ref().filter(|cold| !cold.is_empty())?;
+            self.scratch.clear();
+            let found = cold.get(key, &mut self.scratch).map_err(|error| self.damage.set(error)).ok()?;
+            found.then(|| Entry::decode(&mut Reader(&self.scratch)).ok())?
+        });
+        entry.filter(|entry| entry.is_live(self.horizon))
+    }
+
+    /// Stores a row. With a `stamp`, it expires when [`Self::expire_through`] reaches that.
+    pub fn put(&mut self, key: &[u8], value: &[u8], stamp: Option<i64>) {
+        let entry = Entry { key, value, stamp, deleted: false };
+        let place = self.missed.1.take().filter(|_| self.missed.0 == key).unwrap_or_else(|| self.hot.find(key));
+        self.last_stamp = self.last_stamp.max(stamp);
+        self.has_lasting |= stamp.is_none();
+        let expired = self.droppable();
+        if self.hot.get(place).is_none() {
+            let start = self.changes.len();
+            entry.encode(&mut self.changes);
+            return self.hot.put(place, key, &self.changes[start..], expired);
+        }
+        self.scratch.clear();
+        entry.encode(&mut self.scratch);
+        if !self.hot.swap_dirty(place, true) {
+            self.overwritten.put_bytes(key);
+            self.overwritten_bytes += self.scratch.len();
+        }
+        self.hot.put(place, key, &self.scratch, expired);
+    }
+
+    pub fn delete(&mut self, key: &[u8]) {
+        let entry = Entry::deletion(key);
+        entry.encode(&mut self.changes);
+        self.write(&entry);
+    }
+
+    /// Visits the rows in `from..to`, in key order, for as long as `visit` returns true.
+    pub fn scan(&self, from: &[u8], to: &[u8], mut visit: impl FnMut(Entry<'_>) -> bool) {
+        self.walk(from, |entry| entry.key < to && (!entry.is_live(self.horizon) || visit(entry)));
+    }
+
+    /// Copies of the first `most` keys in `from..to`, for a caller that will change the store as it goes through them.
+    pub fn keys(&self, from: &[u8], to: &[u8], most: usize) -> Vec<Vec<u8>> {
+        let mut keys = Vec::new();
+        self.scan(from, to, |entry| {
+            keys.push(entry.key.to_vec());
+            keys.len() < most
+        });
+        keys
+    }
+
+    /// Forgets every row whose stamp is at or before `horizon`.
+    pub fn expire_through(&mut self, horizon: i64) {
+        self.horizon = self.horizon.max(horizon);
+    }
+
+    pub fn horizon(&self) -> i64 {
+        self.horizon
+    }
+
+    pub fn has_expired(&self, stamp: i64) -> bool {
+        stamp <= self.horizon
+    }
+}
+
+/// What the changelog uses.
+impl Store {
+    pub fn changed_bytes(&self) -> usize {
+        self.changes.len() + self.overwritten_bytes
+    }
+
+    /// The rows changed since the last call, to be applied in order; their latest stamp; and whether any has none.
+    pub(super) fn take_changes(&mut self) -> (Vec<u8>, Option<i64>, bool) {
+        let mut changes = std::mem::take(&mut self.changes);
+        let mut keys = Reader(&self.overwritten);
+        while let Ok(key) = keys.bytes() {
+            let place = self.hot.find(key);
+            if self.hot.swap_dirty(place, false) {
+                self.hot.get(place).expect("a dirty row exists").encode(&mut changes);
+            }
+        }
+        self.overwritten.clear();
+        (self.overwritten_bytes, self.committed_horizon) = (0, self.horizon);
+        (changes, self.last_stamp.take(), std::mem::take(&mut self.has_lasting))
+    }
+
+    /// For a store that has no changelog.
+    pub fn discard_changes(&mut self) {
+        self.take_changes();
+    }
+
+    /// For the same, while it is all in memory: frees expired rows each time the store has doubled.
+    pub fn free_expired(&mut self) {
+        if self.cold.as_ref().is_none_or(Cold::is_empty) && self.hot.rows() > 2 * self.rows_kept {
+            self.free(&[], None);
+            self.rows_kept = self.hot.rows();
+        }
+    }
+
+    /// Copies live rows from `from` on, looking at about `budget` bytes, and frees the expired ones that it passes.
+    /// Gives the key to go on from, or `None` at the end.
+    pub(super) fn copy_rows(&mut self, from: &[u8], mut budget: usize, out: &mut Vec<u8>) -> Option<Vec<u8>> {
+        let (horizon, mut next, mut expired) = (self.horizon, None, false);
+        self.walk(from, |entry| {
+            if budget == 0 {
+                next = Some(entry.key.to_vec());
+                return false;
+            }
+            let size = entry.key.len() + entry.value.len() + 8;
+            if entry.is_live(horizon) {
+                entry.encode(out);
+                budget = budget.saturating_sub(size);
+            } else {
+                expired = true;
+                budget = budget.saturating_sub(size / 8);
+            }
+            true
+        });
+        if expired {
+            self.free(from, next.as_deref());
+        }
+        next
+    }
+
+    /// Frees the dead hot rows in `from..to`, other than those that may hide a cold one.
+    pub(super) fn free(&mut self, from: &[u8], to: Option<&[u8]>) {
+        let hides_cold = |key: &[u8]| self.cold.as_ref().is_some_and(|cold| cold.may_hold(key));
+        self.missed.1 = None;
+        self.hot.retain(from, to, |entry| entry.is_live(self.horizon) || hides_cold(entry.key));
+    }
+
+    /// Applies rows from the changelog, without noting them as changes.
+    pub(super) fn replay(&mut self, rows: &[u8]) -> Result<(), Malformed> {
+        let mut reader = Reader(rows);
+        while !reader.is_empty() {
+            self.write(&Entry::decode(&mut reader)?);
+        }
+        Ok(())
+    }
+
+    /// Empties the store, without noting that as a change.
+    pub fn forget_rows(&mut self) {
+        let mut cold = self.cold.take();
+        cold.iter_mut().for_each(Cold::clear);
+        *self = Self { cold, horizon: self.horizon, ..Self::default() };
+    }
+
+    /// Hot rows stamped at or before this can be dropped unseen. Once a store has spilled, one may hide a cold row.
+    #[inline]
+    fn droppable(&self) -> i64 {
+        if self.cold.as_ref().is_none_or(Cold::is_empty) { self.horizon } else { i64::MIN }
+    }
+
+    fn write(&mut self, entry: &Entry<'_>) {
+        self.missed.1 = None;
+        let place = self.hot.find(entry.key);
+        if entry.deleted && !self.cold.as_ref().is_some_and(|cold| cold.may_hold(entry.key)) {
+            return self.hot.remove(place);
+        }
+        self.scratch.clear();
+        entry.encode(&mut self.scratch);
+        self.hot.put(place, entry.key, &self.scratch, self.droppable());
+    }
+
+    fn walk(&self, from: &[u8], visit: impl FnMut(Entry<'_>) -> bool) {
+        match &self.cold {
+            Some(cold) if !cold.is_empty() => {
+                if let Err(error) = cold.walk(self.hot.from(from), from, visit) {
+                    self.damage.get_or_init(|| error);
+                }
+            }
+            _ => _ = self.hot.from(from).all(visit),
+        }
+    }
+}
+
+/// What the owner of the memory budget uses.
+impl Store {
+    /// A store that starts as these runs and can spill more to `disk`.
+    pub fn on_disk(disk: Box<dyn Disk>, files: &[RunFile]) -> io::Result<Self> {
+        Ok(Self { cold: Some(Cold::open(disk, files)?), ..Self::default() })
+    }
+
+    pub fn damage(&self) -> Option<&io::Error> {
+        self.damage.get()
+    }
+
+    /// The memory that a spill would free.
+    pub fn hot_bytes(&self) -> usize {
+        self.hot.bytes()
+    }
+
+    /// The memory held by the filters and indexes of cold rows.
+    pub fn index_bytes(&self) -> usize {
+        self.cold.as_ref().map_or(0, Cold::resident_bytes)
+    }
+
+    pub fn files(&self) -> Vec<RunFile> {
+        self.cold.as_ref().map(Cold::files).unwrap_or_default()
+    }
+
+    /// Every file that the store still needs, finished or not.
+    pub fn files_in_use(&self) -> impl Iterator<Item = u64> {
+        self.files().into_iter().map(|file| file.id).chain(self.cold.as_ref().and_then(Cold::unfinished))
+    }
+
+    /// Moves every hot row to disk.
+    pub fn spill(&mut self) -> io::Result<()> {
+        assert_eq!(self.changed_bytes(), 0, "only committed state may reach the disk");
+        if let Some(cold) = self.cold.as_mut().filter(|_| self.hot.rows() > 0) {
+            cold.add(self.hot.from(&[]), self.hot.rows(), self.committed_horizon)?;
+            self.hot = Memtable::default();
+            self.missed.1 = None;
+        }
+        Ok(())
+    }
+
+    /// Merges about `budget` bytes of cold runs and drops expired ones. `live_bytes` is a fresh count, if there is one.
+    pub fn tidy(&mut self, live_bytes: Option<u64>, budget: usize) -> io::Result<()> {
+        self.cold.as_mut().map_or(Ok(()), |cold| cold.tidy(self.committed_horizon, live_bytes, budget))
+    }
+}

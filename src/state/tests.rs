@@ -1,0 +1,174 @@
+//! The store and its changelog beside a `BTreeMap`, over random writes, spills, merges and compaction.
+
+use std::collections::BTreeMap;
+
+use super::changelog::{Chain, Replay};
+use super::disk::MemoryDisk;
+use super::*;
+
+type Rows = BTreeMap<Vec<u8>, (Vec<u8>, Option<i64>)>;
+
+fn rows(store: &Store) -> Rows {
+    let mut rows = Rows::new();
+    store
+        .scan(&[], &[0xff; 40], |entry| rows.insert(entry.key.to_vec(), (entry.value.to_vec(), entry.stamp)).is_none());
+    rows
+}
+
+fn random_key(rng: &mut fastrand::Rng, keys: u32) -> Vec<u8> {
+    let number = rng.u32(..keys);
+    match number % 3 {
+        0 => number.wrapping_mul(0x9e37_79b1).to_be_bytes()[..3].to_vec(),
+        1 => format!("a long prefix that many keys share/{number}").into_bytes(),
+        _ => vec![0; number as usize % 13],
+    }
+}
+
+#[test]
+fn a_store_equals_a_map_and_any_suffix_that_compaction_leaves_restores_it() {
+    for seed in 0..24 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let disk = MemoryDisk::default();
+        let mut store = Store::on_disk(Box::new(disk.clone()), &[]).unwrap();
+        let (mut model, mut chain, mut topic) = (Rows::new(), Chain::default(), BTreeMap::new());
+        let keys = [40, 900, 9_000][seed as usize % 3];
+        for now in 0..60 {
+            for _ in 0..rng.usize(..250) {
+                let key = random_key(rng, keys);
+                let found = store.get(&key).map(|entry| (entry.value.to_vec(), entry.stamp));
+                assert_eq!(found.as_ref(), model.get(&key), "seed {seed}");
+                if rng.u8(..4) == 0 {
+                    store.delete(&key);
+                    model.remove(&key);
+                } else {
+                    let length = if rng.u16(..2_000) == 0 { 300_000 } else { rng.usize(..60) };
+                    let expires = rng.bool() || seed % 4 >= 2;
+                    let (value, stamp) = (vec![rng.u8(..); length], expires.then(|| now + rng.i64(1..20)));
+                    store.put(&key, &value, stamp);
+                    model.insert(key, (value, stamp));
+                }
+            }
+            store.expire_through(now);
+            model.retain(|_, (_, stamp)| stamp.is_none_or(|stamp| stamp > now));
+            for segment in chain.commit(&mut store) {
+                // Compaction gets to deleted segments late, and in no order that a reader can rely on.
+                match segment.bytes {
+                    Some(bytes) => drop(topic.insert(segment.number, bytes)),
+                    None if rng.bool() => drop(topic.remove(&segment.number)),
+                    None => {}
+                }
+            }
+            if seed % 2 == 0 && rng.u8(..3) == 0 {
+                store.spill().unwrap();
+            }
+            store.tidy(rng.bool().then_some(chain.live_bytes), rng.usize(..20_000)).unwrap();
+            if now % 10 == 9 {
+                assert!(rows(&store) == model, "seed {seed}");
+                let (mut restored, mut replay) = (Store::default(), Replay::default());
+                for (&number, bytes) in &topic {
+                    replay.apply(&mut restored, number, bytes).unwrap();
+                }
+                assert!(replay.finish(&mut restored, &chain), "seed {seed}");
+                assert!(rows(&restored) == model, "seed {seed}");
+            }
+        }
+        store.spill().unwrap();
+        let mut reopened = Store::on_disk(Box::new(disk), &store.files()).unwrap();
+        reopened.expire_through(store.horizon());
+        assert!(rows(&reopened) == model, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_missing_segment_is_noticed() {
+    let (mut store, mut chain, mut segments) = (Store::default(), Chain::default(), Vec::new());
+    for key in [b"a", b"b", b"c"] {
+        store.put(key, b"value", None);
+        segments.extend(chain.commit(&mut store));
+    }
+    for missing in 0..3 {
+        let (mut restored, mut replay) = (Store::default(), Replay::default());
+        for segment in segments.iter().filter(|segment| segment.number != missing) {
+            replay.apply(&mut restored, segment.number, segment.bytes.as_ref().unwrap()).unwrap();
+        }
+        assert!(!replay.finish(&mut restored, &chain));
+    }
+}
+
+#[test]
+fn expiring_rows_leave_memory_disk_and_changelog_flat() {
+    let disk = MemoryDisk::default();
+    let mut store = Store::on_disk(Box::new(disk), &[]).unwrap();
+    let (mut chain, mut topic, mut rng) = (Chain::default(), BTreeMap::new(), fastrand::Rng::with_seed(1));
+    let mut peaks = [(0, 0); 2];
+    for now in 0..1_000 {
+        for _ in 0..50 {
+            store.put(&rng.u128(..).to_be_bytes(), &[], Some(now));
+        }
+        store.expire_through(now - 20);
+        for segment in chain.commit(&mut store) {
+            topic.insert(segment.number, segment.bytes.map_or(0, |bytes| bytes.len()));
+        }
+        if now % 5 == 0 {
+            store.spill().unwrap();
+        }
+        store.tidy(None, 1 << 20).unwrap();
+        let on_disk: u64 = store.files().iter().map(|file| file.length).sum();
+        let peak = &mut peaks[usize::from(now >= 100)];
+        *peak = (peak.0.max(topic.values().sum::<usize>()), peak.1.max(on_disk));
+    }
+    assert!(peaks[1].0 < peaks[0].0 * 3 / 2 && peaks[1].1 < peaks[0].1 * 3 / 2, "{peaks:?}");
+}
+
+#[test]
+fn rows_that_all_expire_are_hardly_ever_copied() {
+    let (mut store, mut chain, mut rng) = (Store::default(), Chain::default(), fastrand::Rng::with_seed(1));
+    let (mut changed, mut written, mut peak) = (0, 0, 0);
+    for now in 0..500 {
+        (0..50).for_each(|_| store.put(&rng.u128(..).to_be_bytes(), &[0; 100], Some(now)));
+        store.expire_through(now - 20);
+        changed += store.changed_bytes();
+        written += chain.commit(&mut store).iter().flat_map(|segment| &segment.bytes).map(Vec::len).sum::<usize>();
+        peak = peak.max(store.hot_bytes());
+    }
+    let live = changed * 20 / 500;
+    assert!(written < changed * 6 / 5 && peak < 4 * live, "{changed} bytes took {written}, and {peak} in memory");
+}
+
+#[test]
+fn a_row_overwritten_many_times_is_logged_once() {
+    let (mut store, mut chain) = (Store::default(), Chain::default());
+    store.put(b"key", b"0", None);
+    chain.commit(&mut store);
+    for count in 0..10_000 {
+        store.put(b"key", count.to_string().as_bytes(), None);
+    }
+    let written: usize = chain.commit(&mut store).iter().flat_map(|segment| &segment.bytes).map(Vec::len).sum();
+    assert!(written < 30, "{written}");
+}
+
+#[test]
+fn a_damaged_run_is_reported_and_never_misread() {
+    let disk = MemoryDisk::default();
+    let mut store = Store::on_disk(Box::new(disk.clone()), &[]).unwrap();
+    store.put(b"key", b"value", None);
+    store.discard_changes();
+    store.spill().unwrap();
+    disk.0.lock().unwrap().get_mut(&0).unwrap()[6] ^= 1;
+    assert_eq!(store.get(b"key"), None);
+    assert!(store.damage().is_some());
+}
+
+#[test]
+fn a_spill_keeps_a_row_whose_expiry_is_not_committed() {
+    let disk = MemoryDisk::default();
+    let mut store = Store::on_disk(Box::new(disk.clone()), &[]).unwrap();
+    store.put(b"id", b"", Some(10));
+    Chain::default().commit(&mut store);
+    store.expire_through(10);
+    store.spill().unwrap();
+    store.tidy(None, 1 << 20).unwrap();
+    assert!(store.get(b"id").is_none());
+    let mut after_an_abort = Store::on_disk(Box::new(disk), &store.files()).unwrap();
+    assert!(after_an_abort.get(b"id").is_some());
+}

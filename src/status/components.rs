@@ -1,0 +1,198 @@
+//! Each source, step and sink: what became of its records, and what its next result waits for.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::facts::Facts;
+use super::words::Time;
+use crate::engine::TaskId;
+use crate::engine::counts::Counts;
+use crate::model::event_time::Watermark;
+use crate::plan::step::StepKind;
+use crate::plan::{Plan, Role, StageId, StepId};
+
+#[derive(Default, Serialize)]
+pub struct Component {
+    /// `sources.NAME`, `steps.NAME` or `sinks.NAME`.
+    pub id: String,
+    pub name: String,
+    pub kind: &'static str,
+    /// The `type` in the file. A source's is `kafka`.
+    #[serde(rename = "type")]
+    pub type_name: &'static str,
+    pub topic: Option<String>,
+    pub inputs: BTreeSet<Input>,
+    pub counts: Reconciled,
+    /// Offsets of its own topic that are not committed yet, if it starts a stage.
+    pub lag: Option<i64>,
+    /// The lowest among its tasks.
+    pub watermark: Option<Time>,
+    /// The watermark at which its next result comes out.
+    pub next_due: Option<Time>,
+    pub held_by: Option<Holder>,
+    /// The stages in which it counts on a watermark.
+    #[serde(skip)]
+    pub stages: Vec<StageId>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Input {
+    pub from: String,
+    /// `records`, `late`, or `table` for a lookup's.
+    pub carries: &'static str,
+}
+
+/// `in` is the sum of all the others. Where records are `merged`, `out` counts results and is not among them.
+#[derive(Default, Serialize)]
+pub struct Reconciled {
+    #[serde(rename = "in")]
+    pub taken: u64,
+    pub out: u64,
+    pub filtered: u64,
+    pub repeated: u64,
+    pub late: u64,
+    pub set_aside: u64,
+    pub tombstones: u64,
+    /// In a shuffle or an outbox.
+    pub in_transit: u64,
+    /// Taken into the results of a step that does not give one for each record.
+    pub merged: Option<u64>,
+}
+
+/// The source partition with the lowest watermark among those that feed a step.
+#[derive(Serialize)]
+pub struct Holder {
+    pub source: String,
+    pub topic: String,
+    pub partition: i32,
+    pub watermark: Option<Time>,
+    pub because: Because,
+    #[serde(skip)]
+    pub task: TaskId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Because {
+    OpenTransaction,
+    Backlog,
+    /// It has had no record with a time.
+    Empty,
+    /// It is read to its end, and not idle yet.
+    CaughtUp,
+    Idle,
+}
+
+/// Sources, then steps with each after all that it reads, then sinks.
+pub fn all(plan: &Plan, facts: &Facts) -> Vec<Component> {
+    let mut components = Vec::new();
+    for (id, source) in plan.sources.iter().enumerate() {
+        let base = component(plan, facts, Role::Source(id), false);
+        let (topic, watermark) = (Some(source.topic.clone()), lowest(facts, &[id]));
+        components.push(Component { kind: "source", type_name: "kafka", topic, watermark, ..base });
+    }
+    components.extend((0..plan.steps.len()).map(|id| step(plan, facts, id)));
+    for (id, sink) in plan.sinks.iter().enumerate() {
+        let (base, topic) =
+            (component(plan, facts, Role::Sink(id), false), sink.kafka().map(|sink| sink.topic.clone()));
+        components.push(Component { kind: "sink", type_name: sink.kind.type_name(), topic, ..base });
+    }
+    components
+}
+
+fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component {
+    let (id, mut inputs) = (plan.component(role), BTreeSet::new());
+    for stage in &plan.stages {
+        for node in &stage.nodes {
+            let edges =
+                node.out.iter().map(|edge| (edge, "records")).chain(node.late.iter().map(|edge| (edge, "late")));
+            let feeding = edges.filter(|(edge, _)| plan.component(stage.nodes[edge.to].role) == id);
+            inputs.extend(feeding.map(|(_, carries)| Input { from: plan.component(node.role), carries }));
+        }
+    }
+    let mut sum = Counts::default();
+    let checkpoints = facts.tasks.values().filter_map(|task| task.checkpoint.as_ref());
+    checkpoints.filter_map(|(checkpoint, _)| checkpoint.progress.counts.get(&id)).for_each(|counts| sum += *counts);
+    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones } = sum;
+    let rest = taken.saturating_sub(filtered + repeated + late + set_aside + tombstones);
+    let (in_transit, merged) = if merges { (0, Some(rest)) } else { (rest.saturating_sub(out), None) };
+    let own_stage = plan.stages.iter().position(|stage| plan.component(stage.nodes[0].role) == id);
+    Component {
+        name: id.split_once('.').map_or("", |(_, name)| name).into(),
+        inputs,
+        counts: Reconciled { taken, out, filtered, repeated, late, set_aside, tombstones, in_transit, merged },
+        lag: own_stage.map(|stage| facts.tasks_of(stage).filter_map(|(task, _)| facts.lag(plan, task)).sum()),
+        id,
+        ..Component::default()
+    }
+}
+
+fn step(plan: &Plan, facts: &Facts, id: StepId) -> Component {
+    let (name, kind) = (&plan.steps[id].name, &plan.steps[id].kind);
+    let is_timed = matches!(kind, StepKind::Window(_) | StepKind::Session(_) | StepKind::Join(_));
+    let merges = is_timed || matches!(kind, StepKind::Totals(_) | StepKind::Explode(_));
+    let mut step =
+        Component { kind: "step", type_name: kind.type_name(), ..component(plan, facts, Role::Step(id), merges) };
+    if let StepKind::Lookup(lookup) = kind {
+        step.inputs.insert(Input { from: plan.component(Role::Source(lookup.table)), carries: "table" });
+    }
+    if !kind.is_stateful() {
+        return step;
+    }
+    let keeps = |stage: &StageId| {
+        plan.stages[*stage].nodes.iter().any(|node| [Role::Step(id), Role::Receive(id)].contains(&node.role))
+    };
+    step.stages = (0..plan.stages.len()).filter(keeps).collect();
+    step.watermark = lowest(facts, &step.stages);
+    if is_timed {
+        let tasks = step.stages.iter().flat_map(|&stage| facts.tasks_of(stage));
+        let due = tasks.filter_map(|(task, found)| Some((*found.checkpoint.as_ref()?.0.due.get(name)?, task))).min();
+        step.next_due = due.map(|(due, _)| Time(due));
+        // A step that runs in place has a watermark for each partition, and waits for no other.
+        let in_place = due.map(|(_, task)| task).filter(|task| task.stage < plan.sources.len());
+        if let Some(task) = in_place {
+            step.watermark = Time::of(facts.tasks[&task].watermark());
+        }
+        step.held_by =
+            in_place.or_else(|| slowest(plan, facts, &step.stages)).and_then(|task| holder(plan, facts, task));
+    }
+    step
+}
+
+fn lowest(facts: &Facts, stages: &[StageId]) -> Option<Time> {
+    Time::of(stages.iter().flat_map(|&stage| facts.tasks_of(stage)).map(|(_, task)| task.watermark()).min()?)
+}
+
+/// These stages, and all that feed them.
+pub fn with_upstream(plan: &Plan, stages: &[StageId]) -> BTreeSet<StageId> {
+    let mut found: BTreeSet<_> = stages.iter().copied().collect();
+    for (id, stage) in plan.stages.iter().enumerate().rev() {
+        if found.contains(&id) {
+            found.extend(&stage.upstream);
+        }
+    }
+    found
+}
+
+/// An idle partition follows the lowest busy one, so between equals the busy one is the cause.
+fn slowest(plan: &Plan, facts: &Facts, stages: &[StageId]) -> Option<TaskId> {
+    let sources = with_upstream(plan, stages).into_iter().filter(|&stage| stage < plan.sources.len());
+    let tasks = sources.flat_map(|stage| facts.tasks_of(stage));
+    tasks.min_by_key(|(id, task)| (task.watermark(), task.is_idle(), facts.lag(plan, *id) == Some(0))).map(|(id, _)| id)
+}
+
+fn holder(plan: &Plan, facts: &Facts, task: TaskId) -> Option<Holder> {
+    let (source, found) = (&plan.sources[task.stage], &facts.tasks[&task]);
+    let is_open = facts.input(plan, task).is_some_and(|partition| facts.open_for(plan, partition).is_some());
+    let because = match facts.reading(plan, task) {
+        _ if found.watermark() == Watermark::END => return None,
+        Some((next, offsets)) if is_open && next >= offsets.stable => Because::OpenTransaction,
+        Some((next, offsets)) if next < offsets.end => Because::Backlog,
+        _ if found.watermark() == Watermark::NONE => Because::Empty,
+        _ if found.is_idle() => Because::Idle,
+        _ => Because::CaughtUp,
+    };
+    let (topic, watermark) = (source.topic.clone(), Time::of(found.watermark()));
+    Some(Holder { source: source.name.clone(), topic, partition: task.partition, watermark, because, task })
+}

@@ -1,0 +1,120 @@
+//! What only a running process knows about itself.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::words::{Time, list};
+use crate::model::event_time::WallTime;
+use crate::model::redact;
+use crate::plan::Plan;
+use crate::worker::status::{Activity, Call, Report, Totals};
+
+/// A call that has taken this many milliseconds counts as a wait.
+const SLOW_CALL: i64 = 2_000;
+
+#[derive(Serialize)]
+pub struct Process {
+    pub version: &'static str,
+    pub started_at: Time,
+    pub now: Time,
+    pub ready: bool,
+    /// Why it is not ready.
+    pub not_ready: Vec<String>,
+    /// Why the last look at the cluster failed.
+    pub kafka_error: Option<String>,
+    pub commits: u64,
+    pub aborts: u64,
+    pub workers: Vec<Worker>,
+    #[serde(skip)]
+    pub totals: Totals,
+}
+
+#[derive(Serialize)]
+pub struct Worker {
+    pub name: String,
+    pub tasks: Vec<Task>,
+    pub waiting: Option<Wait>,
+}
+
+#[derive(Serialize)]
+pub struct Task {
+    pub name: String,
+    /// `starting`, `restoring`, `preparing` or `working`.
+    pub activity: &'static str,
+    pub restored_percent: Option<i64>,
+    #[serde(skip)]
+    pub left_to_restore: i64,
+}
+
+#[derive(Serialize)]
+pub struct Wait {
+    pub why: String,
+    pub for_ms: i64,
+}
+
+impl Process {
+    /// `hindrance` is what keeps the whole process from being ready.
+    pub fn new(
+        plan: &Plan,
+        reports: &BTreeMap<String, Report>,
+        hindrance: Option<&str>,
+        [started, now]: [WallTime; 2],
+    ) -> Self {
+        let workers: Vec<_> = reports.iter().map(|(name, report)| worker(plan, name, report, now)).collect();
+        let mut not_ready: Vec<String> = hindrance.into_iter().map(Into::into).collect();
+        if reports.is_empty() || reports.values().any(|report| !report.joined) {
+            not_ready.push("the workers are joining the group".into());
+        }
+        let starting = workers.iter().flat_map(|worker| &worker.tasks).filter(|task| task.activity != "working");
+        let starting = list(starting.map(|task| format!("{} is {}", task.name, task.activity)));
+        not_ready.extend((!starting.is_empty()).then_some(starting));
+        let waits =
+            workers.iter().filter_map(|worker| Some(format!("{}: {}", worker.name, worker.waiting.as_ref()?.why)));
+        not_ready.extend(waits);
+        let mut totals = Totals::default();
+        reports.values().for_each(|report| totals.add(&report.totals));
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            started_at: Time(started.0),
+            now: Time(now.0),
+            ready: not_ready.is_empty(),
+            not_ready,
+            kafka_error: None,
+            commits: totals.commits.iter().sum(),
+            aborts: totals.aborts,
+            workers,
+            totals,
+        }
+    }
+}
+
+fn worker(plan: &Plan, name: &str, report: &Report, now: WallTime) -> Worker {
+    let tasks = report.tasks.iter().map(|&(id, activity)| {
+        let (activity, progress) = match activity {
+            Activity::Starting => ("starting", None),
+            Activity::Restoring { read, all } => ("restoring", Some((read.min(all), all))),
+            Activity::Preparing => ("preparing", None),
+            Activity::Working => ("working", None),
+        };
+        let restored_percent = progress.map(|(read, all)| read * 100 / all.max(1));
+        Task {
+            name: id.name(plan),
+            activity,
+            restored_percent,
+            left_to_restore: progress.map_or(0, |(read, all)| all - read),
+        }
+    });
+    let call = report.call.filter(|(_, since)| now.since(*since) >= SLOW_CALL).map(|(call, since)| {
+        let why = match call {
+            Call::Kafka => "Kafka has not confirmed a commit".into(),
+            Call::Sink(sink) => format!("sink {} has not taken its records", plan.sinks[sink].name),
+            Call::Recovery => "Kafka or a sink has not answered during a recovery".into(),
+        };
+        (why, since)
+    });
+    // A fault says more than a slow call, which is often the next try.
+    let trouble = report.trouble.as_ref().map(|trouble| (redact::credentials(&trouble.why).into(), trouble.since));
+    let waiting = trouble.or(call).map(|(why, since)| Wait { why, for_ms: now.since(since) });
+    Worker { name: name.into(), tasks: tasks.collect(), waiting }
+}

@@ -1,0 +1,215 @@
+//! All that `semel status --json` and `/status` say. Its field names are a promise.
+
+use serde::Serialize;
+
+use super::answers::{self, Answer, Level};
+use super::components::{self, Component};
+use super::facts::{DeadLetter, Facts, PartitionFacts, Use};
+use super::process::Process;
+use super::words::Time;
+use crate::plan::Plan;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Snapshot {
+    pub version: u32,
+    pub pipeline: String,
+    /// When Kafka was asked. `None` if it has never answered.
+    pub taken_at: Option<Time>,
+    pub state: State,
+    /// The worst level of the three answers.
+    pub level: Level,
+    pub safety: Answer,
+    pub progress: Answer,
+    pub output: Answer,
+    /// Offsets of the sources that are not committed yet.
+    pub lag: i64,
+    pub components: Vec<Component>,
+    pub tasks: Vec<Task>,
+    pub topics: Vec<Topic>,
+    pub open_transactions: Vec<OpenTransaction>,
+    pub members: Vec<Member>,
+    pub dead_letters: Vec<DeadLetter>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    NotStarted,
+    Running,
+    Rebalancing,
+    Stopped,
+    Finished,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Task {
+    pub stage: String,
+    /// What it reads: `source` or `shuffle`.
+    pub kind: &'static str,
+    pub topic: String,
+    pub partition: i32,
+    pub offset: Option<i64>,
+    pub end: Option<i64>,
+    pub lag: Option<i64>,
+    pub watermark: Option<Time>,
+    pub idle: bool,
+    pub owner: Option<String>,
+    pub committed_at: Option<Time>,
+}
+
+#[derive(Serialize)]
+pub struct Topic {
+    pub name: String,
+    #[serde(rename = "use")]
+    pub used_as: Use,
+    /// Zero if it does not exist.
+    pub partitions: usize,
+    /// These two are the least among its partitions.
+    pub replicas: u32,
+    pub in_sync: u32,
+    pub min_insync_replicas: Option<u32>,
+    /// These four list partitions.
+    pub under_replicated: Vec<usize>,
+    pub at_minimum: Vec<usize>,
+    pub below_minimum: Vec<usize>,
+    pub offline: Vec<usize>,
+    pub unfit: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct OpenTransaction {
+    pub topic: String,
+    #[serde(skip)]
+    pub used_as: Use,
+    pub partition: usize,
+    pub offset: i64,
+    /// The offsets that it keeps from `read_committed` readers.
+    pub hides: i64,
+    /// For how long it has been seen. It may be older.
+    pub seen_for_ms: i64,
+}
+
+#[derive(Serialize)]
+pub struct Member {
+    pub name: String,
+    pub host: String,
+    pub tasks: Vec<String>,
+}
+
+impl Snapshot {
+    /// `facts` is `None` while Kafka has never answered, which `process` then explains.
+    pub fn new(plan: &Plan, facts: Option<&Facts>, process: Option<Process>) -> Self {
+        let (is_known, none) = (facts.is_some(), Facts::default());
+        let facts = facts.unwrap_or(&none);
+        let sources = facts.tasks.keys().filter(|id| id.stage < plan.sources.len());
+        let members = facts.group.iter().flat_map(|group| &group.members).map(|member| Member {
+            name: member.name.clone(),
+            host: member.host.clone(),
+            tasks: member.tasks.iter().map(|task| task.name(plan)).collect(),
+        });
+        let mut snapshot = Self {
+            version: VERSION,
+            pipeline: plan.name.clone(),
+            taken_at: is_known.then_some(Time(facts.taken.0)),
+            state: state(facts),
+            level: Level::Ok,
+            safety: Answer::default(),
+            progress: Answer::default(),
+            output: Answer::default(),
+            lag: sources.filter_map(|&id| facts.lag(plan, id)).sum(),
+            components: components::all(plan, facts),
+            tasks: tasks(plan, facts),
+            topics: topics(facts),
+            open_transactions: open_transactions(plan, facts),
+            members: members.collect(),
+            dead_letters: facts.dead_letters.clone(),
+            process,
+        };
+        [snapshot.safety, snapshot.progress, snapshot.output] = answers::all(plan, facts, &snapshot);
+        snapshot.level = snapshot.safety.level.max(snapshot.progress.level).max(snapshot.output.level);
+        snapshot
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a snapshot is plain data")
+    }
+}
+
+fn state(facts: &Facts) -> State {
+    match &facts.group {
+        _ if facts.finished => State::Finished,
+        None => State::Unknown,
+        Some(group) if group.members.is_empty() && facts.tasks.values().any(|task| task.has_started()) => {
+            State::Stopped
+        }
+        Some(group) if group.members.is_empty() => State::NotStarted,
+        Some(group) if group.is_rebalancing => State::Rebalancing,
+        Some(_) => State::Running,
+    }
+}
+
+fn tasks(plan: &Plan, facts: &Facts) -> Vec<Task> {
+    let tasks = facts.tasks.iter().map(|(&id, task)| Task {
+        stage: plan.stages[id.stage].name.clone(),
+        kind: if id.stage < plan.sources.len() { "source" } else { "shuffle" },
+        topic: plan.stages[id.stage].topic.clone(),
+        partition: id.partition,
+        offset: facts.reading(plan, id).map(|(next, _)| next).or(task.committed.map(|(next, _)| next)),
+        end: facts.reading(plan, id).map(|(_, offsets)| offsets.end),
+        lag: facts.lag(plan, id),
+        watermark: Time::of(task.watermark()),
+        idle: task.is_idle(),
+        owner: facts.owner(id).map(|member| member.name.clone()),
+        committed_at: task.checkpoint.as_ref().map(|(_, at)| Time(at.0)),
+    });
+    tasks.collect()
+}
+
+fn topics(facts: &Facts) -> Vec<Topic> {
+    let topics = facts.topics_by_use().into_iter().map(|(name, topic)| {
+        let least = |count: fn(&PartitionFacts) -> u32| topic.partitions.iter().map(count).min().unwrap_or(0);
+        // A broker asks for no more copies than a partition has.
+        let minimum = |partition: &PartitionFacts| topic.min_insync_replicas.unwrap_or(1).min(partition.replicas);
+        let those = |is: &dyn Fn(&PartitionFacts) -> bool| {
+            (0..topic.partitions.len()).filter(|&index| is(&topic.partitions[index])).collect()
+        };
+        Topic {
+            name: name.into(),
+            used_as: topic.used_as,
+            partitions: topic.partitions.len(),
+            replicas: least(|partition| partition.replicas),
+            in_sync: least(|partition| partition.in_sync),
+            min_insync_replicas: topic.min_insync_replicas,
+            under_replicated: those(&|partition| partition.in_sync < partition.replicas),
+            at_minimum: those(&|partition| partition.in_sync == minimum(partition)),
+            below_minimum: those(&|partition| partition.in_sync < minimum(partition)),
+            offline: those(&|partition| !partition.has_leader),
+            unfit: topic.unfit.as_ref().map(|(what, _)| what.clone()),
+        }
+    });
+    topics.collect()
+}
+
+fn open_transactions(plan: &Plan, facts: &Facts) -> Vec<OpenTransaction> {
+    let mut open = Vec::new();
+    for (name, topic) in facts.topics_by_use() {
+        for (index, partition) in topic.partitions.iter().enumerate() {
+            let Some((seen_for_ms, offsets)) = facts.open_for(plan, partition).zip(partition.offsets) else { continue };
+            let (offset, hides) = (offsets.stable, offsets.end - offsets.stable);
+            open.push(OpenTransaction {
+                topic: name.into(),
+                used_as: topic.used_as,
+                partition: index,
+                offset,
+                hides,
+                seen_for_ms,
+            });
+        }
+    }
+    open
+}

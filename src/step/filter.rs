@@ -1,0 +1,17 @@
+//! `filter`: the records for which a condition is true.
+
+use super::{Output, StepError, Transform};
+use crate::expr::{Expr, Row};
+
+pub struct Filter<'p>(pub &'p Expr);
+
+impl Transform for Filter<'_> {
+    fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError> {
+        if self.0.test(row)? {
+            out.pass(row);
+        } else {
+            out.count_filtered();
+        }
+        Ok(())
+    }
+}

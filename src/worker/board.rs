@@ -1,0 +1,79 @@
+//! What the workers of one process are told, and the little that they tell back. Plain data behind a lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::checkpoint::Note;
+use super::control::Run;
+use super::replay::Request;
+use super::status::Reports;
+use crate::engine::TaskId;
+
+#[derive(Default)]
+pub struct Board {
+    orders: Mutex<Arc<Orders>>,
+    warned: Mutex<BTreeSet<String>>,
+    pub reports: Reports,
+}
+
+#[derive(Clone, Default)]
+pub struct Orders {
+    pub survey: Survey,
+    /// The bounded run that this process is part of.
+    pub run: Option<Run>,
+    /// All input has gone through, so outside sinks must finish what they have open.
+    pub closing: bool,
+    /// A task has committed all that came before a bad record. Sources stop, and the stages after them catch up.
+    pub halted: Option<(TaskId, String)>,
+    /// Why nothing may be committed for now: a topic has become unfit.
+    pub hold: Option<String>,
+    /// The last request to replay dead letters.
+    pub replay: Request,
+    /// Commit and exit.
+    pub stop: bool,
+}
+
+/// Where every task of the pipeline stands, whoever owns it.
+#[derive(Clone, Default)]
+pub struct Survey {
+    /// The tick just before the cluster was asked. All that is here was true at that time or later.
+    pub taken: i64,
+    pub tasks: BTreeMap<TaskId, Standing>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// Its committed offset and note, once it has them.
+    pub committed: Option<(i64, Note)>,
+    /// The true high watermark of its partition, read after the offsets of all tasks.
+    pub end: i64,
+}
+
+impl Standing {
+    pub fn note(&self) -> Note {
+        self.committed.map(|(_, note)| note).unwrap_or_default()
+    }
+
+    pub fn has_reached(&self, offset: i64) -> bool {
+        self.committed.is_some_and(|(next, _)| next >= offset)
+    }
+}
+
+impl Board {
+    pub fn orders(&self) -> Arc<Orders> {
+        self.orders.lock().clone()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Orders)) {
+        change(Arc::make_mut(&mut self.orders.lock()));
+    }
+
+    /// Logs a warning unless some worker already has.
+    pub fn warn_once(&self, warning: String) {
+        if self.warned.lock().insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What a task stores about itself: the keys of its state partition, its checkpoint, and the note on its group offset.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::ports::GroupOffset;
+use super::replay::Replayed;
+use super::sink::Handle;
+use crate::engine::Progress;
+use crate::model::event_time::Watermark;
+use crate::state::changelog::Chain;
+
+const VERSION: u32 = 1;
+
+/// A key in a state partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key<'a> {
+    Checkpoint,
+    /// A store's name, and the number of a segment of its changelog.
+    Segment(&'a str, u64),
+    /// Idleness raised the watermark just before this offset, to the value. Only an audit needs to know.
+    Raised(i64),
+}
+
+impl<'a> Key<'a> {
+    pub fn text(self) -> String {
+        match self {
+            Self::Checkpoint => "checkpoint".into(),
+            Self::Segment(store, number) => format!("segment/{store}/{number}"),
+            Self::Raised(offset) => format!("raised/{offset}"),
+        }
+    }
+
+    pub fn parse(key: &'a [u8]) -> Option<Self> {
+        match std::str::from_utf8(key).ok()?.split('/').collect::<Vec<_>>()[..] {
+            ["checkpoint"] => Some(Self::Checkpoint),
+            ["segment", store, number] => Some(Self::Segment(store, number.parse().ok()?)),
+            ["raised", offset] => Some(Self::Raised(offset.parse().ok()?)),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    version: u32,
+    /// Tells this pipeline from an earlier one of the same name, whose ids were hashed with another key.
+    pub life: u64,
+    /// The topic that `progress` is about.
+    pub topic: String,
+    /// One more with each commit of the task.
+    #[serde(default)]
+    pub number: u64,
+    pub epoch: u64,
+    pub progress: Progress,
+    pub stores: BTreeMap<String, StoreRecord>,
+    /// By the name of the sink.
+    pub handles: BTreeMap<String, Vec<Handle>>,
+    /// The sinks that may have prepared or staged work which no handle names. A clean stop leaves none.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub open: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Replayed::is_none")]
+    pub replayed: Replayed,
+    /// By the name of the step, the watermark at which something next comes out. Only status reads it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub due: BTreeMap<String, i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoreRecord {
+    /// `None` once the step is gone.
+    pub fingerprint: Option<String>,
+    pub chain: Chain,
+}
+
+impl Checkpoint {
+    pub fn first(life: u64, topic: &str, progress: Progress) -> Self {
+        let (number, epoch, stores, handles, open, replayed, due) = Default::default();
+        Self {
+            version: VERSION,
+            life,
+            topic: topic.into(),
+            number,
+            epoch,
+            progress,
+            stores,
+            handles,
+            open,
+            replayed,
+            due,
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a checkpoint is plain data")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
+        decode_versioned(bytes, VERSION)
+    }
+}
+
+/// Reads stored JSON that has a `version`. The error completes a sentence about it.
+pub fn decode_versioned<'a, T: Deserialize<'a>>(bytes: &'a [u8], known: u32) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let unreadable = |error| format!("was not written by semel ({error})");
+    match serde_json::from_slice::<Versioned>(bytes).map_err(unreadable)?.version {
+        version if version > known => {
+            Err(format!("has format {version}, and this semel reads up to {known}; upgrade semel"))
+        }
+        _ => serde_json::from_slice(bytes).map_err(unreadable),
+    }
+}
+
+/// What a task tells the others, in the metadata of its group offset. It is a hint: nothing unsafe follows from a
+/// stale one, so it may also be missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    #[serde(rename = "semel")]
+    pub version: u32,
+    /// The number of the checkpoint that was committed with it. A restore accepts no older one.
+    #[serde(default)]
+    pub checkpoint: u64,
+    pub watermark: Watermark,
+    pub idle: bool,
+    /// It has work left that needs no more input.
+    pub behind: bool,
+    /// Its checkpoint names handles of outside sinks.
+    pub holding: bool,
+    /// The number of the last request to replay dead letters that it has served.
+    #[serde(default)]
+    pub replayed: u64,
+}
+
+impl Note {
+    pub fn new(watermark: Watermark) -> Self {
+        Self { version: VERSION, watermark, ..Self::default() }
+    }
+
+    pub fn at(self, offset: i64) -> GroupOffset {
+        GroupOffset { offset, metadata: serde_json::to_string(&self).expect("a note is plain data") }
+    }
+
+    /// `None` if something other than semel committed the offset.
+    pub fn of(committed: &GroupOffset) -> Option<Self> {
+        serde_json::from_str(&committed.metadata).ok()
+    }
+}

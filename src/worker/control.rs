@@ -1,0 +1,144 @@
+//! What belongs to a whole pipeline. It is one record in the control topic, changed only under a lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint::decode_versioned;
+use super::fault::Fault;
+use super::replay::Request;
+use crate::engine::{Layout, TaskId};
+use crate::model::event_time::Watermark;
+use crate::plan::Plan;
+use crate::plan::outline::{Outline, StageOutline};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Control {
+    version: u32,
+    /// The key of the hash that ids are stored as.
+    pub salt: [u64; 2],
+    pub shuffle_partitions: i32,
+    /// For each source topic, where each partition that it had at first sight starts. Later ones start at their first.
+    pub starts: BTreeMap<String, Vec<i64>>,
+    /// The last bounded run.
+    pub run: Option<Run>,
+    /// The plan in force. No process works with another.
+    pub outline: Option<Outline>,
+    /// The stages that edits have removed, whose topics are still there.
+    #[serde(default)]
+    pub retired: BTreeMap<String, StageOutline>,
+    /// For each stage that an edit has connected to a step, the watermark that the step had by then.
+    #[serde(default)]
+    pub floors: BTreeMap<String, Watermark>,
+    /// The longest that any process of the plan in force has had.
+    #[serde(default)]
+    pub session_timeout: i64,
+    /// Set by a reset that is not finished, to a number of its own.
+    pub resetting: Option<u64>,
+    /// By the name of the dead-letter topic.
+    #[serde(default)]
+    pub letters: BTreeMap<String, Letters>,
+    #[serde(default)]
+    pub replay: Request,
+    /// For an audit: whether sinks may hold an earlier life's results, and the components edited in this one.
+    #[serde(default)]
+    pub was_reset: bool,
+    #[serde(default)]
+    pub edited: BTreeSet<String>,
+}
+
+/// Two offsets for each partition of a dead-letter topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letters {
+    /// Where this life's begin.
+    pub first: Vec<i64>,
+    /// Where those begin that no replay has been asked for.
+    pub next: Vec<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// Whether every window closes at the end. The pipeline is then finished for good.
+    pub drain: bool,
+    /// For each source topic, the offset at which each partition ends.
+    pub ends: BTreeMap<String, Vec<i64>>,
+    pub finished: bool,
+}
+
+fn offset_of(offsets: &BTreeMap<String, Vec<i64>>, plan: &Plan, task: TaskId) -> Option<i64> {
+    offsets.get(&plan.stages[task.stage].topic)?.get(task.partition as usize).copied()
+}
+
+impl Run {
+    /// Where a source's task ends. A partition that was added later held nothing.
+    pub fn end_of(&self, plan: &Plan, task: TaskId) -> i64 {
+        offset_of(&self.ends, plan, task).unwrap_or(0)
+    }
+}
+
+impl Control {
+    pub fn new(salt: [u64; 2], shuffle_partitions: i32) -> Self {
+        Self { version: VERSION, salt, shuffle_partitions, ..Self::default() }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("the control record is plain data")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
+        match decode_versioned::<Self>(bytes, VERSION)? {
+            control if (1..=1 << 20).contains(&control.shuffle_partitions) => Ok(control),
+            control => Err(format!("was not written by semel (it has {} partitions)", control.shuffle_partitions)),
+        }
+    }
+
+    pub fn life(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(&self.salt[0].to_le_bytes(), self.salt[1]) >> 11
+    }
+
+    /// The stages of the plan in force, and those that are retired.
+    pub fn all_stages(&self) -> BTreeMap<String, StageOutline> {
+        self.retired.clone().into_iter().chain(self.outline.iter().flat_map(|outline| outline.stages.clone())).collect()
+    }
+
+    pub fn check_not_resetting(&self, pipeline: &str) -> Result<(), Fault> {
+        match self.resetting {
+            Some(_) => Err(Fault::unfit(format!(
+                "a reset of {pipeline} is under way, or was cut short\n  fix: wait for it, or run `semel reset` again"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a process that started under the record `own`, if the pipeline has been edited or reset since.
+    pub fn admits(&self, own: &Self, pipeline: &str) -> Result<(), Fault> {
+        self.check_not_resetting(pipeline)?;
+        if self.salt != own.salt {
+            return Err(Fault::unfit(format!(
+                "{pipeline} was reset after this process started\n  fix: start it again"
+            )));
+        }
+        if self.outline == own.outline { Ok(()) } else { Err(Self::superseded(pipeline)) }
+    }
+
+    pub fn superseded(pipeline: &str) -> Fault {
+        Fault::unfit(format!(
+            "another process has put a different file in force for {pipeline}\n  fix: give every process the same file"
+        ))
+    }
+
+    pub fn start_of(&self, plan: &Plan, task: TaskId) -> i64 {
+        offset_of(&self.starts, plan, task).unwrap_or(0)
+    }
+
+    /// The layout of the pipeline when its sources have these partition counts.
+    pub fn layout(&self, plan: &Plan, source_widths: &[i32]) -> Layout {
+        let widths =
+            (0..plan.stages.len()).map(|stage| source_widths.get(stage).copied().unwrap_or(self.shuffle_partitions));
+        let first_widths =
+            plan.sources.iter().map(|source| self.starts.get(&source.topic).map_or(0, |starts| starts.len() as i32));
+        Layout { widths: widths.collect(), first_widths: first_widths.collect(), salt: self.salt }
+    }
+}

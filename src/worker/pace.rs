@@ -1,0 +1,98 @@
+//! A source's task beside the others that feed the same steps: when it is idle, and when it is too far ahead.
+
+use std::collections::VecDeque;
+
+use super::board::Survey;
+use crate::engine::TaskId;
+use crate::model::event_time::Watermark;
+use crate::plan::Source;
+
+/// The watermark is noted once in this many records. In the crate's own tests, a few are enough to pause a task.
+const SAMPLE_RECORDS: u32 = if cfg!(test) { 1 } else { 2_048 };
+/// How many samples a task may be ahead of one on the same worker, and of one that is known only from surveys.
+const LEAD_NEAR: usize = 16;
+const LEAD_FAR: usize = 128;
+
+pub struct Pace {
+    /// The tick of the last record, or of the task's start here.
+    last_record: i64,
+    /// While idle, the survey that last found it so, and whether every peer was idle too.
+    idle: Option<(i64, bool)>,
+    /// Newest first.
+    samples: VecDeque<Watermark>,
+    records: u32,
+    paused: bool,
+}
+
+/// Another task whose watermark meets this one's.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub watermark: Watermark,
+    pub idle: bool,
+    pub has_backlog: bool,
+    /// It is on this worker, so that the above is current.
+    pub near: bool,
+}
+
+impl Pace {
+    pub fn new(ticks: i64) -> Self {
+        Self { last_record: ticks, idle: None, samples: VecDeque::new(), records: 0, paused: false }
+    }
+
+    #[inline]
+    pub fn note_record(&mut self, ticks: i64, watermark: Watermark) {
+        self.last_record = ticks;
+        self.idle = None;
+        self.records += 1;
+        if self.records == SAMPLE_RECORDS {
+            self.records = 0;
+            self.samples.truncate(LEAD_FAR);
+            self.samples.push_front(watermark);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.idle.is_some()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Decides from a new survey whether the task is idle. If so, gives what its watermark is raised to.
+    pub fn judge_idleness(
+        &mut self,
+        source: &Source,
+        (id, next, own): (TaskId, i64, Watermark),
+        survey: &Survey,
+        peers: &[Peer],
+    ) -> Option<Watermark> {
+        // Only an end offset that was read after the quiet time counts. A worker that was frozen or cut off has heard
+        // nothing either, and an open transaction can hide a backlog.
+        let quiet = source.idle_after.is_some_and(|after| survey.taken >= self.last_record + after);
+        let was_idle = self.idle.take();
+        if !quiet || survey.tasks.get(&id)?.end > next {
+            return None;
+        }
+        let peers = peers.iter().filter(|peer| peer.watermark != Watermark::END);
+        let lowest_busy = peers.clone().filter(|peer| !peer.idle).map(|peer| peer.watermark).min();
+        self.idle = Some((survey.taken, lowest_busy.is_none()));
+        let by_clock = match was_idle {
+            Some((since, true)) if source.advance_when_idle && own != Watermark::NONE => {
+                Watermark(own.0.saturating_add(survey.taken - since))
+            }
+            _ => own,
+        };
+        lowest_busy.or_else(|| peers.map(|peer| peer.watermark).chain([by_clock]).max())
+    }
+
+    /// Pauses a task whose recent records were all ahead of a peer with a backlog, since they would only pile up in
+    /// state. The lead is counted in records, because that is what takes memory, however dense event time is.
+    /// The task that is furthest behind never pauses, and no task waits for a peer with nothing to read.
+    pub fn judge_lead(&mut self, peers: &[Peer]) {
+        self.paused = peers.iter().filter(|peer| peer.has_backlog).any(|peer| {
+            let lead = if peer.near { LEAD_NEAR } else { LEAD_FAR };
+            self.samples.get(if self.paused { lead / 4 } else { lead }).is_some_and(|&then| then > peer.watermark)
+        });
+    }
+}

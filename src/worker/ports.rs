@@ -1,0 +1,122 @@
+//! All that a worker knows of the world: a log, a local cache and a clock. Outside sinks are in [`super::sink`].
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::fault::Fault;
+use crate::engine::TaskId;
+use crate::engine::batch::{Message, Topic};
+use crate::engine::limits::Limits;
+use crate::model::event_time::WallTime;
+use crate::model::record::Record;
+use crate::state::disk::Disk;
+
+/// A partition that a worker can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feed {
+    Input(TaskId),
+    State(TaskId),
+    /// A source's partition, read as a lookup table whoever owns its task.
+    Table(TaskId),
+}
+
+impl Feed {
+    pub fn partition(self) -> (Topic, i32) {
+        match self {
+            Self::Input(task) | Self::Table(task) => (Topic::Input(task.stage), task.partition),
+            Self::State(task) => (Topic::State(task.stage), task.partition),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// A committed message.
+    Message(Record<'a>),
+    /// Every committed message before this offset has been given. An open transaction may hide more.
+    End(i64),
+}
+
+pub enum Change {
+    /// The worker's tasks are now exactly these.
+    Assigned(Vec<TaskId>),
+    /// The group wants every task back, and waits for [`Log::release`]. If they are `lost`, others may have them.
+    Revoked { lost: bool },
+}
+
+/// A task's offset in the consumer group, and the text stored beside it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupOffset {
+    pub offset: i64,
+    pub metadata: String,
+}
+
+/// A partition's first offset, and its true high watermark, which is past any open transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: i64,
+    pub end: i64,
+}
+
+/// Kafka, as one group member with one transactional producer.
+pub trait Log {
+    /// Keeps the membership alive, and reports what the group has decided.
+    fn poll_group(&mut self) -> Result<Option<Change>, Fault>;
+    fn release(&mut self);
+
+    /// Replaces the producer. That ends whatever transaction this worker, or its last life, left open.
+    fn fence(&mut self) -> Result<(), Fault>;
+    /// The group's offsets once no transaction that holds any of them is in flight. Until then, `Retry`.
+    fn stable_offsets(&mut self, tasks: &[TaskId]) -> Result<Vec<Option<GroupOffset>>, Fault>;
+    fn bounds(&mut self, feeds: &[Feed]) -> Result<Vec<Bounds>, Fault>;
+    /// Asks the cluster again what its topics will take.
+    fn limits(&mut self) -> Result<Limits, Fault>;
+
+    fn start_reading(&mut self, feed: Feed, offset: i64) -> Result<(), Fault>;
+    fn stop_reading(&mut self, feed: Feed);
+    /// Gives some events to `each`, in order for each feed, for as long as it returns true.
+    /// Waits up to `wait` milliseconds if there are none.
+    fn read(&mut self, wait: i64, each: impl FnMut(Feed, Event<'_>) -> bool) -> Result<(), Fault>;
+
+    /// Gives `each` the committed dead letters in a range of one partition, in order, and maybe some after it.
+    fn dead_letters(&mut self, partition: i32, range: Bounds, each: impl FnMut(Record<'_>)) -> Result<(), Fault>;
+
+    /// Adds a message to the transaction, which begins with the first.
+    fn send(&mut self, message: &Message<'_>) -> Result<(), Fault>;
+    /// Waits until the broker has taken every message so far.
+    fn flush(&mut self) -> Result<(), Fault>;
+    /// Commits the transaction with these offsets, in the generation in which the tasks were assigned.
+    /// After an error **the outcome is unknown**: only a recovery can tell.
+    ///
+    /// While it waits for the brokers, it may give events of `feeds`, which are sorted, to `each`, as [`Self::read`] does.
+    fn commit(
+        &mut self,
+        offsets: &[(TaskId, GroupOffset)],
+        feeds: &[Feed],
+        each: impl FnMut(Feed, Event<'_>) -> bool,
+    ) -> Result<(), Fault>;
+}
+
+/// The local store: a copy of committed state, which may be stale, damaged or gone at any time.
+pub trait Cache: Sync {
+    /// Opens the part that has this name. Whoever had it open before can no longer change it.
+    fn open(&self, name: &str) -> Box<dyn Shelf>;
+}
+
+/// One task's part of the local store.
+pub trait Shelf {
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
+    /// Sets and deletes keys, atomically.
+    fn apply(&mut self, changes: &[(String, Option<Vec<u8>>)]) -> io::Result<()>;
+    fn disk(&self) -> Box<dyn Disk>;
+    /// Deletes the files of [`Self::disk`] that are not named here.
+    fn keep_files(&mut self, files: &BTreeSet<u64>) -> io::Result<()>;
+    fn wipe(&mut self) -> io::Result<()>;
+}
+
+pub trait Clock: Sync {
+    fn now(&self) -> WallTime;
+    /// Milliseconds on a clock that is never set, and that the whole process shares.
+    fn ticks(&self) -> i64;
+    fn sleep(&self, millis: i64);
+}

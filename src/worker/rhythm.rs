@@ -1,0 +1,81 @@
+//! When a transaction ends: how long it gathers work, and how large it may get.
+
+use crate::plan::settings::Settings;
+
+/// This bounds the memory of a commit. Windows that close together, for one, hold all of it before any is sent.
+const MOST_BYTES: usize = 16 << 20;
+const LEAST_BYTES: usize = 16 << 10;
+
+/// All times are ticks.
+pub struct Rhythm {
+    interval: i64,
+    timeout: i64,
+    /// When the last commit began, and how long it took.
+    pub began: i64,
+    took: i64,
+    /// What a commit takes however little it holds.
+    floor: i64,
+}
+
+impl Rhythm {
+    pub fn new(settings: &Settings, ticks: i64) -> Self {
+        let (interval, timeout) = (settings.commit_interval, settings.transaction_timeout);
+        Self { interval, timeout, began: ticks - interval, took: 0, floor: 0 }
+    }
+
+    /// Nothing is known at first of how fast an outside sink is.
+    pub fn first_limit(has_outside_sinks: bool) -> usize {
+        if has_outside_sinks { 4 * LEAST_BYTES } else { MOST_BYTES }
+    }
+
+    /// While input is waiting, at least as long is spent on it as on the last commit. Otherwise a broker that takes
+    /// longer than the interval would leave each transaction a single read.
+    pub fn due(&self, is_busy: bool) -> i64 {
+        let worked = self.began + self.took + self.took.min(self.timeout / 8);
+        (self.began + self.interval).max(if is_busy { worked } else { i64::MIN })
+    }
+
+    /// Notes the end of a commit of `bytes`, and gives the next limit, such that a slow sink never makes a
+    /// transaction time out. Only the time that size adds counts, since a smaller one would not hurry a slow broker.
+    pub fn note_commit(&mut self, ticks: i64, bytes: usize, limit: usize) -> usize {
+        self.took = ticks - self.began;
+        self.floor = if bytes <= 2 * LEAST_BYTES { self.took } else { self.floor.min(self.took) };
+        let (added, room) = (self.took - self.floor, self.timeout / 8);
+        if added > room || self.took > self.timeout / 2 {
+            Self::halved(bytes.min(limit))
+        } else if added < room / 2 && self.took < self.timeout / 4 && bytes >= limit {
+            (limit * 2).min(MOST_BYTES)
+        } else {
+            limit
+        }
+    }
+
+    pub fn halved(limit: usize) -> usize {
+        (limit / 2).max(LEAST_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit after many full commits that each take `time` of their size.
+    fn settled(first: usize, time: impl Fn(usize) -> i64) -> usize {
+        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, began: 0, took: 0, floor: 0 };
+        (0..100).fold(first, |limit, _| rhythm.note_commit(time(limit), limit, limit))
+    }
+
+    #[test]
+    fn a_slow_sink_makes_transactions_small_and_a_slow_broker_does_not() {
+        assert_eq!(settled(MOST_BYTES, |_| 1_800), MOST_BYTES);
+        assert_eq!(settled(MOST_BYTES, |bytes| bytes as i64 / 1_000), 1 << 20);
+        assert_eq!(settled(4 * LEAST_BYTES, |bytes| bytes as i64 / 4), LEAST_BYTES);
+    }
+
+    #[test]
+    fn a_slow_commit_puts_the_next_off_only_while_input_is_waiting() {
+        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, began: 0, took: 0, floor: 0 };
+        rhythm.note_commit(300, 0, MOST_BYTES);
+        assert_eq!((rhythm.due(false), rhythm.due(true)), (100, 600));
+    }
+}

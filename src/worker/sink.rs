@@ -1,0 +1,67 @@
+//! The contract of a sink outside Kafka. Each worker has its own instance of each sink that its stages write.
+//!
+//! A commit calls `begin`, `write` for each task with rows, and `prepare`; then Kafka decides; then `commit`.
+//! A recovery calls `abort`; `commit` with the handles of each task's checkpoint; and, once the task is claimed,
+//! `recover`. Any fault leads to a recovery, so a sink may drop its connection and open another when next called.
+
+use super::fault::Fault;
+use crate::engine::rows::SinkRow;
+use crate::model::event_time::WallTime;
+
+/// Names work that a sink has prepared. It is kept in the checkpoint, so it is a stored format.
+pub type Handle = String;
+
+/// A task, as owned by this worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner<'a> {
+    pub stage: &'a str,
+    pub partition: i32,
+    /// Higher than that of every earlier owner, and committed in Kafka before any row is written under it.
+    pub epoch: u64,
+    /// The handles for this sink in the task's last checkpoint. Each has been given to `commit`.
+    pub handles: &'a [Handle],
+}
+
+/// A row that the sink will never take: its index, and why. It becomes a dead letter.
+pub type Refusal = (usize, String);
+
+/// The worker, as a sink sees it while it waits for something slow.
+pub trait Patience {
+    /// Keeps the worker in its group. Call it at least every second or so, and give up with its error.
+    fn keep_waiting(&mut self) -> Result<(), Fault>;
+}
+
+pub trait Sink {
+    /// Starts a commit's work. `owners` are the tasks in this commit that write to this sink, with or without rows.
+    fn begin(&mut self, _owners: &[Owner<'_>]) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Writes one task's rows, except those that it refuses. Nothing may be visible yet, unless the rows come from an
+    /// outbox: Kafka has committed those, but may give them again.
+    fn write(
+        &mut self,
+        owner: Owner<'_>,
+        rows: &[SinkRow<'_>],
+        worker: &mut dyn Patience,
+    ) -> Result<Vec<Refusal>, Fault>;
+
+    /// Makes what was written durable, so that `commit` cannot fail for good, and gives each owner's handles from now
+    /// on. When `closing`, nothing may be left open: with no new rows, an owner must soon have no handles.
+    fn prepare(&mut self, owners: &[Owner<'_>], now: WallTime, closing: bool) -> Result<Vec<Vec<Handle>>, Fault>;
+
+    /// Makes the work behind a task's handles visible. Kafka has committed them. It must be safe to repeat, by any
+    /// worker, at any time. A handle that is neither pending nor committed is `Fatal`: the sink has lost data.
+    fn commit(&mut self, owner: Owner<'_>) -> Result<(), Fault>;
+
+    /// Forgets everything in memory, and drops work that was not prepared. **Prepared work must stay**: the commit
+    /// that names it may have gone through.
+    fn abort(&mut self);
+
+    /// Rolls back what this task's owners of lower epochs prepared and no checkpoint names. It is called after the
+    /// claim, and again from time to time, since a stalled owner may prepare something later.
+    fn recover(&mut self, owner: Owner<'_>) -> Result<(), Fault>;
+
+    /// Whether a task that has handles and no new rows should be in a commit, such as to finish a file.
+    fn is_due(&self, owner: Owner<'_>, now: WallTime) -> bool;
+}
