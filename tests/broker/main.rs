@@ -1,0 +1,24 @@
+//! Tests against real servers. They are one binary, so that they share one broker.
+
+// Public, since no one program uses all of the kit.
+#[path = "../kit/mod.rs"]
+pub mod kit;
+
+mod audit;
+mod authoring;
+mod cases;
+mod durability;
+mod exactly_once;
+mod formats;
+mod kit_self_test;
+mod limits;
+mod manual;
+mod operating;
+mod records;
+mod restoring;
+mod security;
+mod sinks;
+mod status;
+mod stored;
+mod time;
+mod topics;

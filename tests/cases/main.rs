@@ -1,0 +1,70 @@
+//! The golden cases and the examples in `config/`, through `semel try`.
+
+mod case;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use case::{Case, DEAD_LETTER, Outputs, listing, read_outputs};
+
+fn try_files(pipeline: &Path, inputs: &[(String, PathBuf)]) -> Outputs {
+    let out = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_semel"));
+    command.arg("try").arg(pipeline).arg("--out").arg(out.path());
+    for (source, path) in inputs {
+        command.arg("--input").arg(format!("{source}={}", path.display()));
+    }
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}: {}", pipeline.display(), String::from_utf8_lossy(&output.stderr));
+    read_outputs(out.path())
+}
+
+#[test]
+fn every_case_gives_what_it_expects() {
+    let report: String =
+        Case::all().iter().map(|case| case.differences(&try_files(&case.pipeline, &case.inputs))).collect();
+    assert!(report.is_empty(), "\n{report}");
+}
+
+/// The command is taken from the comment at the top of each example, so that comment is tested too.
+#[test]
+fn every_example_runs_as_its_comment_says() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for folder in listing(&root.join("config")).iter().filter(|path| path.is_dir()) {
+        let pipeline = folder.join("pipeline.toml");
+        let text = fs::read_to_string(&pipeline).unwrap();
+        let comment: Vec<_> =
+            text.lines().take_while(|line| line.starts_with('#')).flat_map(str::split_whitespace).collect();
+        let inputs: Vec<_> = (comment.windows(2).filter(|pair| pair[0] == "--input"))
+            .map(|pair| pair[1].split_once('=').map(|(source, path)| (source.to_owned(), root.join(path))).unwrap())
+            .collect();
+        assert!(!inputs.is_empty(), "{} does not say how to try it", pipeline.display());
+        let outputs = try_files(&pipeline, &inputs);
+        let results = outputs.iter().filter(|(sink, _)| *sink != DEAD_LETTER).flat_map(|(_, lines)| lines);
+        assert!(results.count() > 0, "{} gives nothing for its sample", pipeline.display());
+    }
+}
+
+#[test]
+fn a_table_whose_rows_cannot_be_found_is_warned_of_once() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rows"), "{\"id\": 1}\n{\"id\": 2}\n").unwrap();
+    for (table_key, warnings) in [("", 1), (r#", table_key = "id""#, 0)] {
+        let pipeline = format!(
+            r#"
+            name = "find"
+            sources.orders = {{ topic = "orders" }}
+            sources.users = {{ topic = "users" }}
+            steps.found = {{ type = "lookup", input = "orders", table = "users", on = "id", as = "user"{table_key} }}
+            sinks.out = {{ type = "kafka", input = "found", topic = "out" }}
+            "#
+        );
+        fs::write(folder.path().join("find.toml"), pipeline).unwrap();
+        let arguments = ["try", "find.toml", "--input", "orders=rows", "--input", "users=rows"];
+        let output = Command::new(env!("CARGO_BIN_EXE_semel")).args(arguments).current_dir(&folder).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{stderr}");
+        assert_eq!(stderr.matches("table users has rows with no Kafka key").count(), warnings, "{stderr}");
+    }
+}
