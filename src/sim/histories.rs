@@ -11,6 +11,8 @@ use crate::engine::batch::Topic;
 use crate::worker::planted::{Bug, PLANTED};
 
 const RECORDS: usize = 200;
+/// Some bugs show in one history of thousands, which takes a debug build many minutes to find.
+const SHORT_SEARCH: u64 = 50;
 
 /// The seed picks the pipeline, its input, the faults, and all timing.
 fn history(seed: u64) {
@@ -61,15 +63,22 @@ fn the_real_file_sink_writes_each_record_once_whatever_the_faults() {
 
 /// Looks from `first` on for a history that fails with the bug, and that passes without it.
 fn assert_caught(bug: Bug, first: u64) {
+    let tries = seeds::setting("SIM_RUNS").unwrap_or(0).max(SHORT_SEARCH);
     PLANTED.set(Some(bug));
-    let caught = (first..first + 5_000).find(|&seed| seeds::fails(seed, history));
+    let caught = (first..first + tries).find(|&seed| seeds::fails(seed, history));
     PLANTED.set(None);
-    let seed = caught.unwrap_or_else(|| panic!("no history caught {bug:?}"));
+    let Some(seed) = caught else {
+        panic!(
+            "none of {tries} histories from seed {first} caught {bug:?}. Search further, and write the seed beside the \
+             test's name: SIM_RUNS=20000 cargo test --release --bin semel {} -- --nocapture",
+            std::thread::current().name().unwrap_or_default()
+        );
+    };
     eprintln!("seed {seed} caught {bug:?}");
     history(seed);
 }
 
-/// A search may start at a seed that is known to catch the bug. After a change to the generator it only takes longer.
+/// Each search starts at a seed that catches its bug. A change to the worker or to the generator can move that seed.
 macro_rules! caught {
     ($($test:ident: $bug:ident from $first:literal,)*) => {$(
         #[test]
@@ -83,17 +92,17 @@ caught! {
     catches_no_wait_for_the_stable_offset: NoWaitForStableOffset from 144,
     catches_restoring_only_to_the_last_stable_offset: RestoreToLastStableOffset from 424,
     catches_no_offsets_for_a_timer: NoOffsetsForTimer from 101,
-    catches_no_offsets_for_a_claim: NoOffsetsForClaim from 74,
+    catches_no_offsets_for_a_claim: NoOffsetsForClaim from 95,
     catches_an_epoch_raised_in_memory_only: EpochInMemoryOnly from 84,
     catches_rolling_back_another_leads_handle: RollBackOtherLeads from 8,
     catches_rolling_back_when_a_commit_seems_to_have_failed: RollBackWhenCommitSeemsFailed from 468,
     catches_a_handle_dropped_in_a_commit: HandleDroppedInCommit from 0,
     catches_a_handle_dropped_in_recovery: HandleDroppedInRecovery from 459,
-    catches_sweeping_only_once: SweepOnlyOnce from 710,
+    catches_sweeping_only_once: SweepOnlyOnce from 919,
     catches_committing_work_begun_before_a_task_was_lost: CommitWorkOfLostTask from 296,
     catches_keeping_the_memory_of_a_regained_task: KeepMemoryOfRegainedTask from 239,
-    catches_a_shortcut_that_overtakes_the_topic: ShortcutOvertakes from 2,
-    catches_trusting_an_old_end_of_the_state: TrustAnOldEnd from 2620,
+    catches_a_shortcut_that_overtakes_the_topic: ShortcutOvertakes from 3,
+    catches_trusting_an_old_end_of_the_state: TrustAnOldEnd from 5725,
 }
 
 /// One record for each of `groups` keys, all in one window or session, with no faults.
