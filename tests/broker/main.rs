@@ -22,3 +22,4 @@ mod status;
 mod stored;
 mod time;
 mod topics;
+mod web;

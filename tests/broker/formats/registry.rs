@@ -1,19 +1,18 @@
 //! Schema registries: a stand-in that can be made to fail, written from Confluent's REST API, and the real Apicurio.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use native_tls::{Identity, TlsAcceptor};
+use native_tls::TlsAcceptor;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::kit::{PATIENCE, Process, free_port, jars, scratch_dir, succeed, wait_until};
+use crate::web::{self, Connection, Request};
 
 #[derive(Clone, Copy, Default)]
 pub enum Mood {
@@ -48,28 +47,13 @@ impl StandIn {
 
     /// Serves HTTPS under a new certificate, which it leaves in `dir` as `registry.crt`.
     pub fn secure(dir: &Path) -> Self {
-        let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=registry \
-                         -addext subjectAltName=IP:127.0.0.1 -keyout registry.key -out registry.crt";
-        succeed(Command::new("openssl").args(arguments.split(' ')).current_dir(dir));
-        let [certificate, key] = ["registry.crt", "registry.key"].map(|name| std::fs::read(dir.join(name)).unwrap());
-        Self::listen(None, Some(TlsAcceptor::new(Identity::from_pkcs8(&certificate, &key).unwrap()).unwrap()))
+        web::make_certificate(dir, "registry");
+        Self::listen(None, Some(web::tls(dir, "registry.crt", "registry.key")))
     }
 
     fn listen(authorization: Option<&'static str>, tls: Option<TlsAcceptor>) -> Self {
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let state = Arc::new(Mutex::new(State { authorization, ..State::default() }));
-        let stand_in = Self { url: format!("{scheme}://{}", listener.local_addr().unwrap()), state: state.clone() };
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let (state, tls) = (state.clone(), tls.clone());
-                thread::spawn(move || match tls {
-                    Some(tls) => serve(tls.accept(stream).ok()?, &state),
-                    None => serve(stream, &state),
-                });
-            }
-        });
-        stand_in
+        Self { state: state.clone(), url: web::listen(tls, move |connection| serve(connection, &state)) }
     }
 
     pub fn set(&self, mood: Mood) {
@@ -83,33 +67,26 @@ impl StandIn {
     }
 }
 
-fn serve(mut stream: impl Read + Write, state: &Mutex<State>) -> Option<()> {
-    let mut reader = BufReader::new(&mut stream);
-    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header = |name: &str| {
-        head.iter()
-            .filter_map(|line| line.split_once(": "))
-            .find(|(own, _)| own.eq_ignore_ascii_case(name))
-            .map(|h| h.1)
-    };
-    let mut body = vec![0; header("content-length").map_or(0, |length| length.parse().unwrap())];
-    reader.read_exact(&mut body).ok()?;
+fn serve(mut connection: Connection, state: &Mutex<State>) -> Option<()> {
+    let request = Request::read(&mut connection)?;
     let (mood, authorization) = state.lock().map(|state| (state.mood, state.authorization)).unwrap();
     let (status, text) = match mood {
         Mood::HangsUp => return None,
         Mood::Answers(status) => (status, "<html>Sorry</html>".into()),
-        _ if authorization != header("authorization") => (401, r#"{"error_code":401,"message":"Unauthorized"}"#.into()),
+        _ if authorization != request.header("authorization") => {
+            (401, r#"{"error_code":401,"message":"Unauthorized"}"#.into())
+        }
         _ => {
             thread::sleep(Duration::from_millis(if matches!(mood, Mood::Slow) { 1_200 } else { 0 }));
-            let path: Vec<_> = head.first()?.split([' ', '?']).nth(1)?.split('/').skip(1).collect();
-            match state.lock().unwrap().answer(&path, serde_json::from_slice(&body).ok()) {
+            let path: Vec<_> = request.line.split([' ', '?']).nth(1)?.split('/').skip(1).collect();
+            match state.lock().unwrap().answer(&path, serde_json::from_slice(&request.body).ok()) {
                 Ok(answer) => (200, answer.to_string()),
                 Err(code) => (404, json!({ "error_code": code, "message": "Not found" }).to_string()),
             }
         }
     };
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", text.len());
-    stream.write_all(format!("HTTP/1.1 {status} -\r\n{headers}\r\n\r\n{text}").as_bytes()).ok()
+    connection.get_mut().write_all(format!("HTTP/1.1 {status} -\r\n{headers}\r\n\r\n{text}").as_bytes()).ok()
 }
 
 impl State {

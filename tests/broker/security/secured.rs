@@ -1,8 +1,6 @@
 //! One broker with an authorizer and a listener for each way to log in, and an OAuth server for it.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -13,7 +11,8 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::kit::{Kafka, Setup, free_port, scratch_dir};
+use crate::kit::{Kafka, Setup, free_port, scratch_dir, succeed};
+use crate::web::{self, Connection, Request};
 
 pub const PASSWORD: &str = "correct-horse";
 /// The broker closes a connection whose token has run out.
@@ -81,16 +80,13 @@ impl Secured {
             .set("super.users", "User:ANONYMOUS;User:admin;User:CN=client");
         let kafka = Kafka::with(setup);
         kafka.add_scram_user("admin", PASSWORD);
-        let token_url = serve_tokens(&read("server.pem"), &read("server.key"));
+        let token_url = web::listen(Some(web::tls(dir.path(), "server.pem", "server.key")), give_token) + "/token";
         Secured { kafka, tls, mutual_tls, sasl_tls, sasl_plain, token_url, dir }
     }
 }
 
 fn make_certificates(dir: &Path) {
-    let openssl = |arguments: String| {
-        let output = Command::new("openssl").args(arguments.split(' ')).current_dir(dir).output().expect("openssl");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    };
+    let openssl = |arguments: String| _ = succeed(Command::new("openssl").args(arguments.split(' ')).current_dir(dir));
     let new = |name: &str| format!("req -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key");
     ["ca", "other-ca"].iter().for_each(|name| openssl(format!("{} -x509 -days 2 -out {name}.pem", new(name))));
     fs::write(dir.join("extensions"), "subjectAltName=IP:127.0.0.1").unwrap();
@@ -105,28 +101,12 @@ fn make_certificates(dir: &Path) {
 }
 
 /// Gives `admin` unsigned tokens over HTTPS, which the broker's own validator judges by their time and scope.
-fn serve_tokens(certificate: &[u8], key: &[u8]) -> String {
-    let tls = native_tls::TlsAcceptor::new(native_tls::Identity::from_pkcs8(certificate, key).unwrap()).unwrap();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("https://{}/token", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().filter_map(|stream| tls.accept(stream.ok()?).ok()) {
-            _ = answer(BufReader::new(stream));
-        }
-    });
-    url
-}
-
-fn answer(mut stream: BufReader<impl Read + Write>) -> std::io::Result<()> {
-    let head: Vec<_> = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header = |name: &str| {
-        let mut headers = head.iter().filter_map(|line| line.split_once(": "));
-        headers.find(|(found, _)| found.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value)
-    };
-    let mut form = String::new();
-    stream.by_ref().take(header("content-length").parse().unwrap_or(0)).read_to_string(&mut form)?;
-    let is_known = header("authorization") == format!("Basic {}", BASE64_STANDARD.encode(format!("admin:{PASSWORD}")));
-    let (status, body) = match form.strip_prefix("grant_type=client_credentials&scope=") {
+fn give_token(mut connection: Connection) -> Option<()> {
+    let request = Request::read(&mut connection)?;
+    let login = format!("Basic {}", BASE64_STANDARD.encode(format!("admin:{PASSWORD}")));
+    let is_known = request.header("authorization") == Some(&login);
+    let (status, body) = match str::from_utf8(&request.body).ok()?.strip_prefix("grant_type=client_credentials&scope=")
+    {
         Some(scope) if is_known => {
             TOKENS_GIVEN.fetch_add(1, Ordering::SeqCst);
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
@@ -139,5 +119,5 @@ fn answer(mut stream: BufReader<impl Read + Write>) -> std::io::Result<()> {
     };
     let body = body.to_string();
     let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-    stream.get_mut().write_all((head + &body).as_bytes())
+    connection.get_mut().write_all((head + &body).as_bytes()).ok()
 }

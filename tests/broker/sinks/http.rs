@@ -1,18 +1,17 @@
 //! The `http` sink against a receiver that misbehaves.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread::{sleep, spawn};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use native_tls::{Identity, TlsAcceptor};
+use native_tls::TlsAcceptor;
 use serde_json::json;
 
-use super::{make_certificate, numbered, pipeline, refused, run_with, sorted_numbers};
+use super::{numbered, pipeline, refused, run_with, sorted_numbers};
 use crate::kit::{Kafka, PATIENCE, Record, scratch_dir};
+use crate::web::{self, Connection};
 
 #[derive(Clone, Debug)]
 struct Request {
@@ -36,20 +35,11 @@ impl Receiver {
     }
 
     fn with_tls(tls: Option<TlsAcceptor>, answer: impl Fn(i64, usize) -> &'static str + Send + Sync + 'static) -> Self {
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let receiver = Self { url: format!("{scheme}://{}", listener.local_addr().unwrap()), requests: Arc::default() };
-        let (requests, answer) = (receiver.requests.clone(), Arc::new(answer));
-        spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let (requests, answer, tls) = (requests.clone(), answer.clone(), tls.clone());
-                spawn(move || match tls {
-                    Some(tls) => serve(tls.accept(stream).ok()?, &requests, &*answer),
-                    None => serve(stream, &requests, &*answer),
-                });
-            }
-        });
-        receiver
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        Self {
+            requests: requests.clone(),
+            url: web::listen(tls, move |connection| serve(connection, &requests, &answer)),
+        }
     }
 
     fn requests(&self) -> Vec<Request> {
@@ -70,25 +60,19 @@ impl Receiver {
 }
 
 fn serve(
-    stream: impl Read + Write,
+    mut connection: Connection,
     requests: &Mutex<Vec<Request>>,
     answer: &dyn Fn(i64, usize) -> &'static str,
 ) -> Option<()> {
-    let mut reader = BufReader::new(stream);
     loop {
-        let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-        let line = lines.next()?;
-        let split = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-        let headers: BTreeMap<_, _> = lines.filter_map(split).collect();
-        let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
-        reader.read_exact(&mut body).ok()?;
+        let web::Request { line, headers, body } = web::Request::read(&mut connection)?;
         let n = serde_json::from_slice::<serde_json::Value>(&body).unwrap()["n"].as_i64().unwrap();
         let mut all = requests.lock().unwrap();
         let before = all.iter().filter(|request| request.n == n).count();
         all.push(Request { line, headers, n, at: Instant::now() });
         drop(all);
         let status = Some(answer(n, before)).filter(|status| !status.is_empty())?;
-        reader
+        connection
             .get_mut()
             .write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 17\r\n\r\nbad hunter2secret").as_bytes())
             .ok()?;
@@ -142,10 +126,8 @@ fn a_receiver_that_fails_stalls_and_limits_gets_every_record_under_one_key() {
 #[test]
 fn an_https_receiver_gets_nothing_until_its_certificate_is_trusted() {
     let (kafka, topic, dir) = (Kafka::shared(), Kafka::shared().topic("calls", 1), scratch_dir());
-    make_certificate(dir.path(), "receiver");
-    let paths = ["receiver.crt", "receiver.key"].map(|name| dir.path().join(name));
-    let [certificate, key] = paths.each_ref().map(|path| std::fs::read(path).unwrap());
-    let tls = TlsAcceptor::new(Identity::from_pkcs8(&certificate, &key).unwrap()).unwrap();
+    web::make_certificate(dir.path(), "receiver");
+    let tls = web::tls(dir.path(), "receiver.crt", "receiver.key");
     let receiver = Receiver::with_tls(Some(tls), |_, _| "200 OK");
     kafka.produce(&topic, numbered(0..3, 1));
     let pipeline = pipeline(kafka, &topic, &http_sink(&receiver.url));
@@ -154,7 +136,8 @@ fn an_https_receiver_gets_nothing_until_its_certificate_is_trusted() {
     semel.terminate().expect_exit(0);
     assert!(receiver.requests().is_empty());
 
-    pipeline.env("SSL_CERT_FILE", &paths[0].to_string_lossy()).run(&["--until-end"]).expect_exit(0);
+    let certificate = dir.path().join("receiver.crt");
+    pipeline.env("SSL_CERT_FILE", &certificate.to_string_lossy()).run(&["--until-end"]).expect_exit(0);
     receiver.assert_one_key_each(0..3);
 }
 

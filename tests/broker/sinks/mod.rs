@@ -8,7 +8,6 @@ mod probes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::kit::{Kafka, Pipeline, Postgres, Record, Semel, unique};
 
@@ -55,16 +54,6 @@ fn refused(kafka: &Kafka, pipeline: &Pipeline, sink: &str) -> Vec<(i64, String)>
         .collect();
     refused.sort();
     refused
-}
-
-/// Writes `NAME.key`, and `NAME.crt` for 127.0.0.1, signed by itself.
-fn make_certificate(folder: &Path, name: &str) {
-    let arguments = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN={name} \
-         -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
-    );
-    let made = Command::new("openssl").args(arguments.split(' ')).current_dir(folder).output().unwrap();
-    assert!(made.status.success(), "{made:?}");
 }
 
 /// Every file under a folder, in order, as a path from there.

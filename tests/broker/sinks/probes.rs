@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use super::{create_table, make_certificate, numbered, pipeline, postgres_sink};
+use super::{create_table, numbered, pipeline, postgres_sink};
 use crate::kit::{Kafka, Postgres, free_port, scratch_dir, unique, wait_until};
+use crate::web::make_certificate;
 
 #[test]
 fn each_unfit_sink_is_named_with_its_fix() {
