@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::job::{Job, Task, Topics, name_of};
-use crate::kit::{Pipeline, Process, jars, pinned, scratch_dir, unique};
+use crate::kit::{Pipeline, Process, files_under, jars, pinned, scratch_dir, unique};
 use crate::{Bench, avro, bare};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -138,7 +138,9 @@ impl<'a> Run<'a> {
     }
 
     pub fn state_folder_mib(&self) -> f64 {
-        bytes_under(&self.pipeline.state_dir()) as f64 / f64::from(1 << 20)
+        // Files may vanish while they are counted.
+        let files = files_under(&self.pipeline.state_dir()).into_iter().flat_map(fs::metadata);
+        files.map(|file| file.len()).sum::<u64>() as f64 / f64::from(1 << 20)
     }
 }
 
@@ -146,21 +148,8 @@ impl Drop for Run<'_> {
     fn drop(&mut self) {
         // A second panic would hide the first.
         if !std::thread::panicking() {
-            let kafka = &self.bench.kafka;
-            kafka
-                .topics()
-                .iter()
-                .filter(|topic| topic.starts_with(self.pipeline.name()))
-                .for_each(|t| kafka.delete_topic(t));
+            self.bench.kafka.delete_topics_starting_with(self.pipeline.name());
         }
-    }
-}
-
-/// Files may vanish while they are counted.
-fn bytes_under(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| bytes_under(&entry.path())).sum(),
-        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
     }
 }
 

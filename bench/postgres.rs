@@ -49,8 +49,7 @@ fn compare(bench: &Bench, postgres: &Postgres, input: Input, topic: &str, mode: 
         let mut semel = pipeline.run(&["--until-end"]);
         if semel.wait(STALL * 10) == Some(0) { Ok(()) } else { Err(format!("semel failed\n{}", semel.stderr())) }
     });
-    let topics = bench.kafka.topics();
-    topics.iter().filter(|topic| topic.starts_with(pipeline.name())).for_each(|topic| bench.kafka.delete_topic(topic));
+    bench.kafka.delete_topics_starting_with(pipeline.name());
     let own = own?;
 
     let (count, amount) = (input.positions().end, input.positions().map(|at| input.click(at).amount).sum::<u64>());

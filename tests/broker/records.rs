@@ -21,10 +21,6 @@ fn run(pipeline: &Pipeline) {
     pipeline.run(&["--until-end"]).expect_exit(0);
 }
 
-fn texts(topic: &str) -> Vec<String> {
-    Kafka::shared().read(topic).iter().map(|message| message.text().to_owned()).collect()
-}
-
 fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
@@ -86,7 +82,7 @@ fn start_is_settled_once() {
     pipelines.iter().for_each(|(pipeline, _)| run(pipeline));
     kafka.produce(&input, ["4"]);
     pipelines.iter().for_each(|(pipeline, _)| run(pipeline));
-    assert_eq!(pipelines.map(|(_, output)| texts(&output).join(" ")), ["4", "2 3 4"]);
+    assert_eq!(pipelines.map(|(_, output)| kafka.read_text(&output).join(" ")), ["4", "2 3 4"]);
 }
 
 #[test]
@@ -109,7 +105,7 @@ fn a_bad_record_is_a_dead_letter_with_its_origin() {
         (first.key_text(), first.value.as_deref(), first.header("h")),
         (Some("k"), Some(&b"\xff{"[..]), Some("v"))
     );
-    assert_eq!(texts(&output), ["{}"]);
+    assert_eq!(kafka.read_text(&output), ["{}"]);
 }
 
 #[test]
@@ -121,7 +117,7 @@ fn halt_commits_all_that_came_before_the_bad_record() {
     for _ in 0..2 {
         let stderr = pipeline.run(&[]).expect_exit(1).stderr();
         assert!(stderr.contains(&format!("topic {input}, partition 0, offset 2")), "{stderr}");
-        assert_eq!(texts(&output), ["1", "2"]);
+        assert_eq!(kafka.read_text(&output), ["1", "2"]);
     }
 }
 
@@ -138,7 +134,7 @@ fn what_a_topic_will_not_take_is_set_aside_even_if_its_limit_falls_while_semel_r
     kafka.read_at_least(&output, 1);
     kafka.alter_config(&output, &[("max.message.bytes", "2000")]);
     kafka.produce(&input, [noise(5_000).key("middling"), Record::new("3").key("after")]);
-    semel.wait_until("the last record", || texts(&output) == ["2", "3"]);
+    semel.wait_until("the last record", || kafka.read_text(&output) == ["2", "3"]);
     let letters = kafka.read(&dead);
     let shape =
         |letter: &Message| (letter.key.clone().map(|key| String::from_utf8(key).unwrap()), letter.value.is_some());

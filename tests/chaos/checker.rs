@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::value::RawValue;
 
-use crate::faults::files_under;
+use crate::kit::files_under;
 use crate::ledger::{Books, Sent, Transfer, WINDOW};
 
 /// Reads `-12.3` as -1230.

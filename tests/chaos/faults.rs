@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread::{Scope, ScopedJoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use crate::fleet::Fleet;
-use crate::kit::{PATIENCE, wait_until};
+use crate::kit::{PATIENCE, files_under, wait_until};
 use crate::ledger::Books;
 use crate::proxy::{Harm, Request};
 use crate::world::{BROKERS, World};
@@ -207,11 +207,6 @@ impl<'s, 'w> Storm<'s, 'w> {
         let partitions = self.world.kafka.partitions("__consumer_offsets");
         partitions.get((hash.unsigned_abs() as usize).checked_rem(partitions.len())?)?.leader
     }
-}
-
-pub fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 /// Removes, cuts short or scribbles on about half of the files, and says how many.

@@ -118,7 +118,7 @@ fn parse(result: &Message) -> Option<(Group, Totals)> {
 
 /// Prints whether `topic` holds exactly the expected values, and gives 1 if it does not.
 fn compare_set_aside(what: &str, topic: &str, kafka: &Kafka, expected: &[String]) -> usize {
-    let mut found: Vec<_> = kafka.read(topic).iter().map(|message| message.text().to_owned()).collect();
+    let mut found = kafka.read_text(topic);
     let mut expected = expected.to_vec();
     found.sort();
     expected.sort();

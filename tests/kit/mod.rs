@@ -20,7 +20,7 @@
 //! | Manage topics | `topic`, `create_topic`, `add_partitions`, `alter_config`, `delete_records`, `delete_topic` |
 //! | Inspect them | `topics`, `partitions`, `config`, `offsets`, `committed` |
 //! | Write | `produce` with text, JSON or a [`Record`]; [`Kafka::producer`] for settings; [`Kafka::transaction`] |
-//! | Read | `read`, `read_json`, `read_uncommitted`, `read_at_least`, giving [`Message`]s |
+//! | Read | `read`, `read_json`, `read_text`, `read_uncommitted`, `read_at_least`, giving [`Message`]s |
 //! | Run semel | [`Pipeline`] writes the file and starts a [`Semel`], which can be signalled and waited for |
 //! | Get a database | [`Postgres::shared`], [`Postgres::start`] |
 //! | Wait | [`wait_until`], [`wait_for`], usually with [`PATIENCE`] |
@@ -38,7 +38,7 @@ mod wait;
 
 pub use kafka::{Detour, Kafka, Message, Partition, Producer, Record, Setup, Transaction};
 pub use postgres::Postgres;
-pub use process::{Process, free_port, jars, pinned, python, scratch_dir, succeed};
+pub use process::{Process, files_under, free_port, jars, pinned, python, scratch_dir, succeed};
 pub use semel::{Pipeline, Semel};
 pub use wait::{PATIENCE, wait_for, wait_until};
 

@@ -138,6 +138,12 @@ pub fn scratch_dir() -> TempDir {
     TempDir::new_in(ROOT.0.path()).expect("a temporary folder")
 }
 
+/// Every file under a folder, in no order. A folder that does not exist has none.
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
 /// A loopback port that nothing listens on and that this process has not been given before.
 pub fn free_port() -> u16 {
     static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());

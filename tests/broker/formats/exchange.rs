@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::registry::{Apicurio, StandIn};
-use super::{assert_each_contains, dead_letters, texts};
+use super::{assert_each_contains, dead_letters};
 use crate::kit::{Kafka, Pipeline, Record, python, scratch_dir, succeed, unique};
 
 const ORDER: &str = concat!(
@@ -82,7 +82,7 @@ fn exchange(url: &str) {
 
     let id = r#"{"id":"00000000-0000-0000-0000-00000000000"#;
     assert_eq!(
-        texts(kafka, &topic("orders-json")),
+        kafka.read_text(&topic("orders-json")),
         [
             format!(r#"{id}1","total":-12345678901234567890.50,{ORDER},"ref":7,"to":{{"city":"Köln"}}}}"#),
             format!(r#"{id}2","total":0.05,{ORDER},"ref":"r","to":{{"city":"Köln"}},"coupon":"X"}}"#),
@@ -120,5 +120,5 @@ fn exchange(url: &str) {
         ),
     );
     again.run(&["--until-end", "--workers", "1"]).expect_exit(0);
-    assert_eq!(texts(kafka, &topic("again"))[0], PARCEL.replace("-3", "-4"));
+    assert_eq!(kafka.read_text(&topic("again"))[0], PARCEL.replace("-3", "-4"));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::registry::{Mood, StandIn};
-use super::{assert_each_contains, dead_letters, texts};
+use super::{assert_each_contains, dead_letters};
 use crate::kit::{Kafka, Pipeline, Record, scratch_dir};
 
 /// A record of one long, `n`. A number under 64 is one byte, of twice its value.
@@ -129,7 +129,7 @@ fn schema_files_and_prefixed_json_need_no_registry() {
     let mut found: Vec<_> = kafka.read(&as_json).into_iter().filter_map(|message| message.value).collect();
     found.sort();
     assert_eq!(found, [br#"{"n":1}"#, br#"{"n":2}"#, br#"{"n":3}"#]);
-    assert_eq!(texts(kafka, &as_is)[0].as_bytes(), prefixed);
+    assert_eq!(kafka.read_text(&as_is)[0].as_bytes(), prefixed);
     assert_eq!(
         kafka.read(&as_avro).into_iter().map(|message| message.value).collect::<Vec<_>>(),
         [Some(vec![4]), None]

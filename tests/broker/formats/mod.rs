@@ -24,10 +24,6 @@ fn assert_each_contains(found: &[String], wanted: &[&str]) {
     assert!(fits && found.len() == wanted.len(), "found {found:#?}\nwanted {wanted:#?}");
 }
 
-fn texts(kafka: &Kafka, topic: &str) -> Vec<String> {
-    kafka.read(topic).iter().map(|message| message.text().to_owned()).collect()
-}
-
 #[test]
 fn with_no_kafka_json_stands_for_what_has_a_schema() {
     let pipeline = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/formats/offline/pipeline.toml");

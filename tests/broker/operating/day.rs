@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use serde_json::json;
 
-use super::{assert_says, numbers, numbers_in};
+use super::{assert_says, numbers_in};
 use crate::kit::{Kafka, PATIENCE, Pipeline, Record, wait_until};
+use crate::sinks::sorted_numbers;
 
 const FILE: &str = r#"
     runtime = { workers = 1, session_timeout = "6s", listen = "off" }
@@ -25,7 +26,7 @@ fn a_day_in_an_operators_life() {
     let hour_ago = jiff::Timestamp::now().as_millisecond() - 3_600_000;
     let order = |n: i64, price| Record::json(json!({"n": n, "price": price})).timestamp(hour_ago + n);
     let send = |times: Range<i64>| kafka.produce("orders", times.map(|n| order(n, "1").partition((n % 3) as i32)));
-    let sales = || numbers(kafka.read_json("sales"));
+    let sales = || sorted_numbers(kafka.read_json("sales"));
 
     // Declare topics, and start.
     assert_says(&say(&["topics", "plan"], &[]), &["+ orders", "replication factor 3", "min.insync.replicas = 2"]);

@@ -12,6 +12,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::kit::{Kafka, PATIENCE, Pipeline, Record, Semel};
+use crate::sinks::sorted_numbers;
 
 /// The source `in` on a topic of two partitions, some steps, and a topic for `OUT` in them.
 struct Rig {
@@ -48,7 +49,7 @@ impl Rig {
 
     /// The `n` of each result, sorted.
     fn results(&self) -> Vec<i64> {
-        numbers(self.kafka.read_json(&self.output))
+        sorted_numbers(self.kafka.read_json(&self.output))
     }
 
     /// Runs a command to its end, and gives all that it printed.
@@ -71,12 +72,6 @@ impl Rig {
     }
 }
 
-fn numbers(values: impl IntoIterator<Item = serde_json::Value>) -> Vec<i64> {
-    let mut numbers: Vec<_> = values.into_iter().map(|value| value["n"].as_i64().unwrap()).collect();
-    numbers.sort();
-    numbers
-}
-
 /// The `n` of each line in a file sink's folder, which must hold nothing but finished files.
 #[track_caller]
 fn numbers_in(folder: &Path) -> Vec<i64> {
@@ -86,7 +81,7 @@ fn numbers_in(folder: &Path) -> Vec<i64> {
         fs::read_to_string(path).unwrap()
     };
     let text: String = fs::read_dir(folder).unwrap().map(read).collect();
-    numbers(text.lines().map(|line| serde_json::from_str(line).unwrap()))
+    sorted_numbers(text.lines().map(|line| serde_json::from_str(line).unwrap()))
 }
 
 #[track_caller]

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Rig, assert_says, numbers};
+use super::{Rig, assert_says};
 use crate::kit::Record;
+use crate::sinks::sorted_numbers;
 
 fn list(rig: &Rig) -> Vec<Value> {
     let lines = rig.start("dead-letters list", &[]).expect_exit(0).stdout();
@@ -55,7 +56,7 @@ fn each_dead_letter_goes_back_to_its_own_component_and_to_no_other() {
     rig.semel("run --until-end", 0);
     assert_eq!(rig.results(), [6, 101, 102, 103, 104]);
     let written = rig.kafka.read(&shares);
-    assert_eq!(numbers(written.iter().map(|message| message.json())), [6, 101, 102, 103, 104]);
+    assert_eq!(sorted_numbers(written.iter().map(|message| message.json())), [6, 101, 102, 103, 104]);
     let (first, again) =
         (&rig.kafka.read(&rig.input)[1], written.iter().find(|found| found.json()["n"] == 102).unwrap());
     assert_eq!((&again.headers, again.timestamp), (&first.headers, first.timestamp));

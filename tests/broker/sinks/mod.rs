@@ -9,7 +9,7 @@ mod probes;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::kit::{Kafka, Pipeline, Postgres, Record, Semel, unique};
+use crate::kit::{Kafka, Pipeline, Postgres, Record, Semel, files_under, unique};
 
 /// A pipeline with the source `in` and one worker. `rest` may start with keys of `[runtime]`.
 fn pipeline(kafka: &Kafka, topic: &str, rest: &str) -> Pipeline {
@@ -58,12 +58,7 @@ fn refused(kafka: &Kafka, pipeline: &Pipeline, sink: &str) -> Vec<(i64, String)>
 
 /// Every file under a folder, in order, as a path from there.
 pub fn files_in(root: &Path) -> Vec<PathBuf> {
-    let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if path.is_dir() { folders.push(path) } else { files.push(path.strip_prefix(root).unwrap().into()) }
-        }
-    }
+    let mut files: Vec<_> = files_under(root).iter().map(|path| path.strip_prefix(root).unwrap().to_owned()).collect();
     files.sort();
     files
 }
@@ -80,7 +75,7 @@ fn numbers_in_files(root: &Path) -> Vec<i64> {
     sorted_numbers(text.lines().map(|line| serde_json::from_str(line).unwrap()))
 }
 
-fn sorted_numbers(values: impl IntoIterator<Item = serde_json::Value>) -> Vec<i64> {
+pub fn sorted_numbers(values: impl IntoIterator<Item = serde_json::Value>) -> Vec<i64> {
     let mut numbers: Vec<_> = values.into_iter().map(|value| value["n"].as_i64().unwrap()).collect();
     numbers.sort();
     numbers

@@ -6,14 +6,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{Served, each_fate, get, sale, sales};
-use crate::kit::{Kafka, PATIENCE, Process, free_port, scratch_dir, wait_for};
+use crate::kit::{Kafka, PATIENCE, Process, free_port, scratch_dir, succeed, wait_for};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn promtool(command: &mut Command) {
-    let output = command.current_dir(ROOT).output().expect("promtool, which comes with Prometheus");
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{said}");
+    succeed(command.current_dir(ROOT));
 }
 
 #[test]

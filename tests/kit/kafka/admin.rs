@@ -28,11 +28,8 @@ impl Kafka {
 
     /// Creates a topic with as many replicas as the cluster allows, up to three.
     pub fn create_topic(&self, name: &str, partitions: usize, config: &[(&str, &str)]) {
-        self.create_topic_with_replicas(name, partitions, self.replication_factor(), config);
-    }
-
-    pub fn create_topic_with_replicas(&self, name: &str, partitions: usize, replicas: usize, config: &[(&str, &str)]) {
-        let mut topic = NewTopic::new(name, partitions as i32, TopicReplication::Fixed(replicas as i32));
+        let mut topic =
+            NewTopic::new(name, partitions as i32, TopicReplication::Fixed(self.replication_factor() as i32));
         topic.config = config.to_vec();
         let results = block_on(self.admin.create_topics([&topic], &options())).expect("creating a topic");
         results[0].as_ref().expect("creating a topic");
@@ -75,6 +72,10 @@ impl Kafka {
         let results = block_on(self.admin.delete_topics(&[topic], &options())).expect("deleting a topic");
         results[0].as_ref().expect("deleting a topic");
         wait_until(&format!("{topic} to go"), PATIENCE, || !self.topics().iter().any(|name| name == topic));
+    }
+
+    pub fn delete_topics_starting_with(&self, prefix: &str) {
+        self.topics().iter().filter(|topic| topic.starts_with(prefix)).for_each(|topic| self.delete_topic(topic));
     }
 
     /// The names of all topics, in order.

@@ -188,14 +188,8 @@ impl Kafka {
 
     /// Begins a transaction: `kafka.transaction().send(&topic, ["a"]).abort()`.
     pub fn transaction(&self) -> Transaction {
-        self.transaction_with(&[])
-    }
-
-    /// Begins a transaction with librdkafka settings such as `("transaction.timeout.ms", "2000")`.
-    pub fn transaction_with(&self, settings: &[(&str, &str)]) -> Transaction {
         let id = unique("kit");
-        let own = [("transactional.id", id.as_str()), ("transaction.timeout.ms", "600000")];
-        let producer = self.producer(&[&own, settings].concat());
+        let producer = self.producer(&[("transactional.id", &id), ("transaction.timeout.ms", "600000")]);
         producer.0.init_transactions(PATIENCE).expect("starting a transactional producer");
         producer.0.begin_transaction().expect("beginning a transaction");
         Transaction(producer)

@@ -85,14 +85,24 @@ impl Kafka {
     ///
     /// That includes every transaction committed before the call. One left open costs a wait of some seconds.
     pub fn read(&self, topic: &str) -> Vec<Message> {
-        let mut messages = Vec::new();
-        self.read_each(topic, |message| messages.push(Message::copy_of(message)));
-        in_order(messages)
+        let consumer = self.consumer("kit", "read_committed");
+        // A commit returns before its markers are written, and until then its records stay hidden.
+        let written = self.offsets(topic);
+        poll(MARKERS, || {
+            let stable = self.offsets_seen_by(&consumer, topic);
+            stable.iter().zip(&written).all(|(stable, written)| stable.end >= written.end).then_some(())
+        });
+        self.read_to_end(&consumer, topic)
     }
 
     /// The values of [`Kafka::read`].
     pub fn read_json(&self, topic: &str) -> Vec<serde_json::Value> {
         self.read(topic).iter().map(Message::json).collect()
+    }
+
+    /// The values of [`Kafka::read`], as text.
+    pub fn read_text(&self, topic: &str) -> Vec<String> {
+        self.read(topic).iter().map(|message| message.text().to_owned()).collect()
     }
 
     /// [`Kafka::read`], as soon as the topic exists and it gives `count` records or more.
@@ -109,23 +119,9 @@ impl Kafka {
         messages
     }
 
-    /// [`Kafka::read`] for a topic too large to hold, in order within each partition.
-    pub fn read_each(&self, topic: &str, each: impl FnMut(&BorrowedMessage<'_>)) {
-        let consumer = self.consumer("kit", "read_committed");
-        // A commit returns before its markers are written, and until then its records stay hidden.
-        let written = self.offsets(topic);
-        poll(MARKERS, || {
-            let stable = self.offsets_seen_by(&consumer, topic);
-            stable.iter().zip(&written).all(|(stable, written)| stable.end >= written.end).then_some(())
-        });
-        self.read_to_end(&consumer, topic, each);
-    }
-
     /// Everything in the log, aborted and open transactions included.
     pub fn read_uncommitted(&self, topic: &str) -> Vec<Message> {
-        let mut messages = Vec::new();
-        self.read_to_end(&self.consumer("kit", "read_uncommitted"), topic, |m| messages.push(Message::copy_of(m)));
-        in_order(messages)
+        self.read_to_end(&self.consumer("kit", "read_uncommitted"), topic)
     }
 
     /// Each partition's first offset and high watermark. Transaction markers take offsets too.
@@ -196,15 +192,15 @@ impl Kafka {
         self.partition_ids(topic).map(offsets).collect()
     }
 
-    fn read_to_end(&self, consumer: &BaseConsumer, topic: &str, mut each: impl FnMut(&BorrowedMessage<'_>)) {
-        let partitions = self.whole(topic);
+    fn read_to_end(&self, consumer: &BaseConsumer, topic: &str) -> Vec<Message> {
+        let (partitions, mut messages) = (self.whole(topic), Vec::new());
         consumer.assign(&partitions).expect("assigning partitions");
         let mut unfinished: BTreeSet<_> = (0..partitions.count() as i32).collect();
         let (mut heard, mut last_error) = (Instant::now(), None);
         while !unfinished.is_empty() {
             match consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => {
-                    each(&message);
+                    messages.push(Message::copy_of(&message));
                     heard = Instant::now();
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => drop(unfinished.remove(&partition)),
@@ -213,10 +209,7 @@ impl Kafka {
                 None => assert!(heard.elapsed() < PATIENCE, "cannot read {topic} to its end: {last_error:?}"),
             }
         }
+        messages.sort_by_key(|message| (message.partition, message.offset));
+        messages
     }
-}
-
-fn in_order(mut messages: Vec<Message>) -> Vec<Message> {
-    messages.sort_by_key(|message| (message.partition, message.offset));
-    messages
 }
