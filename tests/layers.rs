@@ -12,7 +12,7 @@ const ADAPTERS: [&str; 5] = ["kafka", "sink", "cache", "registry", "http"];
 /// What adapters share. It imports nothing of semel.
 const SHARED: &str = "web";
 /// They may import anything.
-const WIRING: [&str; 6] = ["audit", "main", "cli", "daemon", "offline", "sim"];
+const WIRING: [&str; 7] = ["audit", "main", "lib", "cli", "daemon", "offline", "sim"];
 /// An expression is compiled against the scanner's slots, so `expr` names `format`, which does not name it back.
 const EXCEPTIONS: [(&str, &str); 1] = [("expr", "format")];
 

@@ -70,7 +70,7 @@ fn assert_caught(bug: Bug, first: u64) {
     let Some(seed) = caught else {
         panic!(
             "none of {tries} histories from seed {first} caught {bug:?}. Search further, and write the seed beside the \
-             test's name: SIM_RUNS=20000 cargo test --release --bin semel {} -- --nocapture",
+             test's name: SIM_RUNS=20000 cargo test --release --lib {} -- --nocapture",
             std::thread::current().name().unwrap_or_default()
         );
     };

@@ -33,7 +33,7 @@ pub fn for_each(quick: u64, check: impl Fn(u64) + Sync) {
         {
             if fails(seed, &check) {
                 failed.fetch_add(1, Relaxed);
-                eprintln!("replay it with: SIM_SEED={seed} SIM_RUNS=1 cargo test --bin semel {test}");
+                eprintln!("replay it with: SIM_SEED={seed} SIM_RUNS=1 cargo test --lib {test}");
             } else if (seed - first + 1).is_multiple_of(10_000) {
                 eprintln!("{test}: {} of {} seeds", seed - first + 1, end - first);
             }
