@@ -10,7 +10,7 @@ use case::{Case, DEAD_LETTER, Outputs, listing, read_outputs};
 
 fn try_files(pipeline: &Path, inputs: &[(String, PathBuf)]) -> Outputs {
     let out = tempfile::tempdir().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_semel"));
+    let mut command = semel();
     command.arg("try").arg(pipeline).arg("--out").arg(out.path());
     for (source, path) in inputs {
         command.arg("--input").arg(format!("{source}={}", path.display()));
@@ -62,9 +62,13 @@ fn a_table_whose_rows_cannot_be_found_is_warned_of_once() {
         );
         fs::write(folder.path().join("find.toml"), pipeline).unwrap();
         let arguments = ["try", "find.toml", "--input", "orders=rows", "--input", "users=rows"];
-        let output = Command::new(env!("CARGO_BIN_EXE_semel")).args(arguments).current_dir(&folder).output().unwrap();
+        let output = semel().args(arguments).current_dir(&folder).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{stderr}");
         assert_eq!(stderr.matches("table users has rows with no Kafka key").count(), warnings, "{stderr}");
     }
+}
+
+fn semel() -> Command {
+    Command::new(std::env::var_os("SEMEL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_semel").into()))
 }

@@ -38,7 +38,8 @@ impl Pipeline {
     }
 
     fn named(name: String) -> Pipeline {
-        let binary = option_env!("CARGO_BIN_EXE_semel").map(PathBuf::from);
+        let built = option_env!("CARGO_BIN_EXE_semel").map(PathBuf::from);
+        let binary = std::env::var_os("SEMEL_TEST_BINARY").map(PathBuf::from).or(built);
         Pipeline { name, binary, cpus: None, variables: Vec::new(), dir: Arc::new(scratch_dir()) }
     }
 
