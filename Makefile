@@ -49,7 +49,7 @@ lint: ## Run rustfmt, clippy, shellcheck, ruff and mypy, and validate the compos
 
 sim: ## Run 100,000 simulated histories; SIM_RUNS and SIM_SEED choose others
 	@$(NEED) compiler
-	SIM_RUNS=$(or $(SIM_RUNS),100000) cargo test --locked --release --lib sim::histories::results -- --nocapture
+	SIM_RUNS=$(or $(SIM_RUNS),100000) cargo test --locked --release --test sim histories::results -- --nocapture
 
 demo: ## Count clicks on a throw-away broker, through a kill -9, and check the totals
 	@$(NEED) compiler java

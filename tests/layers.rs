@@ -12,7 +12,7 @@ const ADAPTERS: [&str; 5] = ["kafka", "sink", "cache", "registry", "http"];
 /// What adapters share. It imports nothing of semel.
 const SHARED: &str = "web";
 /// They may import anything.
-const WIRING: [&str; 7] = ["audit", "main", "lib", "cli", "daemon", "offline", "sim"];
+const WIRING: [&str; 6] = ["audit", "main", "lib", "cli", "daemon", "offline"];
 /// An expression is compiled against the scanner's slots, so `expr` names `format`, which does not name it back.
 const EXCEPTIONS: [(&str, &str); 1] = [("expr", "format")];
 
@@ -90,7 +90,7 @@ fn imports_point_down() {
 #[test]
 fn the_world_is_reached_only_through_adapters() {
     let mut report = String::new();
-    for Source { path, module, code } in sources().iter().filter(|source| source.module != "sim") {
+    for Source { path, module, code } in &sources() {
         // The crash points signal their own thread, for tests, and a release build has none.
         let is_pure =
             (PROTOCOL.contains(&&**module) || CORE.contains(&&**module)) && !path.ends_with("worker/crash.rs");

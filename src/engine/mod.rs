@@ -26,6 +26,7 @@ pub use task::{Position, Progress, Task, TaskId};
 
 use crate::format::decode::Schemas;
 use crate::model::event_time::WallTime;
+use crate::model::sizes::Sizes;
 use batch::Batch;
 use limits::Limits;
 
@@ -38,6 +39,7 @@ pub struct Layout {
     pub first_widths: Vec<i32>,
     /// Keys the hash that ids are stored as, so that no sender can make two ids collide.
     pub salt: [u64; 2],
+    pub sizes: Sizes,
 }
 
 impl Layout {

@@ -5,17 +5,14 @@ use super::shuffle::{self, Header};
 use super::{Layout, TaskId};
 use crate::model::event_time::Watermark;
 use crate::model::record::Record;
+use crate::model::sizes::Sizes;
 use crate::plan::{Plan, StageId};
-
-/// A body is sent once it is this long, and no message has more of one than `PART_BYTES`.
-/// The crate's own tests cut small bodies, so that commits and faults fall between parts.
-const PACK_BYTES: usize = if cfg!(test) { 1 << 10 } else { 64 << 10 };
-const PART_BYTES: usize = if cfg!(test) { 700 } else { 256 << 10 };
 
 pub struct Outbox<'p> {
     to: StageId,
     header: Header<'p>,
     pub promised: Watermark,
+    sizes: Sizes,
     lanes: Vec<Lane>,
     message: Vec<u8>,
 }
@@ -47,7 +44,7 @@ impl<'p> Outbox<'p> {
             more: 0,
         };
         let lanes = vec![Lane::default(); layout.widths[to] as usize];
-        Self { to, header, promised: Watermark::NONE, lanes, message: Vec::new() }
+        Self { to, header, promised: Watermark::NONE, sizes: layout.sizes, lanes, message: Vec::new() }
     }
 
     #[inline]
@@ -67,7 +64,7 @@ impl<'p> Outbox<'p> {
         let lane = &mut self.lanes[partition];
         lane.tell(self.promised);
         shuffle::put_shipment(&mut lane.body, payload, record);
-        if lane.body.len() >= PACK_BYTES {
+        if lane.body.len() >= self.sizes.shuffle_body_bytes {
             self.send(partition, batch);
         }
     }
@@ -82,8 +79,8 @@ impl<'p> Outbox<'p> {
 
     fn send(&mut self, partition: usize, batch: &mut Batch) {
         let body = &mut self.lanes[partition].body;
-        let count = body.len().div_ceil(PART_BYTES) as u64;
-        for (part, bytes) in (0..).zip(body.chunks(PART_BYTES)) {
+        let count = body.len().div_ceil(self.sizes.shuffle_part_bytes) as u64;
+        for (part, bytes) in (0..).zip(body.chunks(self.sizes.shuffle_part_bytes)) {
             self.message.clear();
             Header { part, more: count - part - 1, ..self.header }.encode(&mut self.message);
             self.message.extend_from_slice(bytes);
@@ -91,6 +88,6 @@ impl<'p> Outbox<'p> {
             batch.push(&Message::internal(Topic::Input(self.to), partition as i32, None, Some(&self.message)));
         }
         body.clear();
-        body.shrink_to(2 * PACK_BYTES);
+        body.shrink_to(2 * self.sizes.shuffle_body_bytes);
     }
 }

@@ -11,6 +11,7 @@ pub mod prefetch;
 pub mod problem;
 pub mod record;
 pub mod redact;
+pub mod sizes;
 #[cfg(test)]
 mod tests;
 pub mod time;

@@ -11,6 +11,7 @@ use crate::engine::rows::SinkRow;
 use crate::engine::{Env, Layout, Progress, Tables, Task, TaskId};
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::record::{Origin, Record};
+use crate::model::sizes::Sizes;
 use crate::plan::{Plan, SinkId, SourceId};
 use crate::state::Store;
 use crate::worker::Failure;
@@ -45,7 +46,8 @@ impl<'p> Offline<'p> {
     pub fn new(plan: &'p Plan, source_widths: &[i32], shuffle_width: i32, now: WallTime) -> Self {
         let widths =
             (0..plan.stages.len()).map(|stage| source_widths.get(stage).copied().unwrap_or(shuffle_width)).collect();
-        let layout = Layout { widths, first_widths: source_widths.to_vec(), salt: [0x73_656d_656c, 1] };
+        let layout =
+            Layout { widths, first_widths: source_widths.to_vec(), salt: [0x73_656d_656c, 1], sizes: Sizes::SHIPPED };
         Self::with_stores(plan, layout, now, Store::default)
     }
 

@@ -12,13 +12,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::store::Store;
+use crate::model::sizes::Sizes;
 use crate::model::wire::{Malformed, Reader};
 
 const VERSION: u8 = 1;
-/// Well under Kafka's default limit for a message. Longer writes go on in the next segment.
-const SEGMENT_BYTES: usize = if cfg!(test) { 700 } else { 256 << 10 };
-/// A chain shorter than this is not worth a pass, and it is the least that a commit adds to one.
-const PASS_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 256 << 10 };
 /// What a message costs beside its rows.
 const SEGMENT_OVERHEAD: u64 = 64;
 const DELETIONS_PER_COMMIT: u64 = 2_000;
@@ -82,17 +79,17 @@ impl Chain {
     }
 
     /// The segments that record what changed in `store` since the last call.
-    pub fn commit(&mut self, store: &mut Store) -> Vec<Segment> {
+    pub fn commit(&mut self, store: &mut Store, sizes: &Sizes) -> Vec<Segment> {
         let mut segments = Vec::new();
         let (changes, last_stamp, has_lasting) = store.take_changes();
         self.horizon = Some(store.horizon());
         self.last_stamp = self.last_stamp.max(last_stamp);
         self.has_lasting |= has_lasting;
-        self.appended_bytes += self.append(&changes, 0, &mut segments);
+        self.appended_bytes += self.append(&changes, 0, sizes, &mut segments);
         let length = self.live_bytes + self.appended_bytes;
         self.mark = self.mark.or(last_stamp.and(self.mark_here(length)));
 
-        let stale = self.mark.filter(|mark| store.has_expired(mark.stamp) && length >= PASS_BYTES);
+        let stale = self.mark.filter(|mark| store.has_expired(mark.stamp) && length >= sizes.pass_bytes as u64);
         match stale {
             _ if self.pass.is_some() => {}
             Some(mark) if !self.has_lasting => {
@@ -102,7 +99,7 @@ impl Chain {
                 self.mark = self.mark_here(self.live_bytes).filter(|here| !store.has_expired(here.stamp));
                 store.free(&[], None);
             }
-            _ if stale.is_some() || self.appended_bytes >= (2 * self.live_bytes).max(PASS_BYTES) => {
+            _ if stale.is_some() || self.appended_bytes >= (2 * self.live_bytes).max(sizes.pass_bytes as u64) => {
                 self.pass = Some(Pass { start: self.end.next, next_key: Vec::new(), bytes: 0 });
                 self.appended_bytes = 0;
                 self.mark = self.mark_here(0).filter(|here| !store.has_expired(here.stamp));
@@ -111,8 +108,8 @@ impl Chain {
         }
         if let Some(pass) = self.pass.take() {
             let mut rows = Vec::new();
-            let next_key = store.copy_rows(&pass.next_key, (2 * changes.len()).max(PASS_BYTES as usize), &mut rows);
-            let bytes = pass.bytes + self.append(&rows, COPIES, &mut segments);
+            let next_key = store.copy_rows(&pass.next_key, (2 * changes.len()).max(sizes.pass_bytes), &mut rows);
+            let bytes = pass.bytes + self.append(&rows, COPIES, sizes, &mut segments);
             match next_key {
                 Some(next_key) => self.pass = Some(Pass { next_key, bytes, ..pass }),
                 None => (self.first, self.live_bytes) = (pass.start, bytes),
@@ -140,9 +137,9 @@ impl Chain {
         self.deleted = end;
     }
 
-    fn append(&mut self, rows: &[u8], kind: u8, segments: &mut Vec<Segment>) -> u64 {
-        let count = rows.len().div_ceil(SEGMENT_BYTES);
-        for (index, part) in rows.chunks(SEGMENT_BYTES).enumerate() {
+    fn append(&mut self, rows: &[u8], kind: u8, sizes: &Sizes, segments: &mut Vec<Segment>) -> u64 {
+        let count = rows.len().div_ceil(sizes.segment_bytes);
+        for (index, part) in rows.chunks(sizes.segment_bytes).enumerate() {
             let flags = kind | if index == 0 { STARTS } else { 0 } | if index + 1 == count { ENDS } else { 0 };
             let bytes = [&[VERSION, flags], &self.end.digest.to_le_bytes()[..], part].concat();
             let number = self.end.next;

@@ -8,6 +8,11 @@ pub trait Disk: Send {
     fn create(&self) -> io::Result<u64>;
     fn append(&self, file: u64, bytes: &[u8]) -> io::Result<()>;
     fn read(&self, file: u64, offset: u64, into: &mut [u8]) -> io::Result<()>;
+
+    /// About how much is read to find one row.
+    fn page_bytes(&self) -> usize {
+        4 << 10
+    }
 }
 
 #[cfg(test)]
@@ -41,6 +46,10 @@ mod memory {
             let bytes = files.get(&file).and_then(|bytes| bytes.get(offset as usize..offset as usize + into.len()));
             into.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
             Ok(())
+        }
+
+        fn page_bytes(&self) -> usize {
+            512
         }
     }
 }

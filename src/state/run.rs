@@ -15,7 +15,6 @@ use super::filter::{self, Filter};
 use crate::model::wire::{Malformed, Put, Reader};
 
 const VERSION: u8 = 1;
-const PAGE_BYTES: usize = if cfg!(test) { 512 } else { 4 << 10 };
 const WRITE_BYTES: usize = 256 << 10;
 
 pub struct Run {
@@ -165,6 +164,7 @@ pub struct RunWriter {
     run: Run,
     buffer: Vec<u8>,
     page_start: usize,
+    page_bytes: usize,
 }
 
 impl RunWriter {
@@ -172,7 +172,7 @@ impl RunWriter {
         let file = RunFile { id: disk.create()?, footer: 0, length: 0 };
         let (index, filter) = (Index::default(), Filter::for_keys(most_rows));
         let run = Run { file, rows: 0, last_stamp: i64::MIN, index, filter, recent: RefCell::default() };
-        Ok(Self { run, buffer: Vec::new(), page_start: 0 })
+        Ok(Self { run, buffer: Vec::new(), page_start: 0, page_bytes: disk.page_bytes() })
     }
 
     pub fn file(&self) -> u64 {
@@ -190,7 +190,7 @@ impl RunWriter {
         if !entry.deleted {
             run.last_stamp = run.last_stamp.max(entry.stamp.unwrap_or(i64::MAX));
         }
-        if self.buffer.len() - self.page_start >= PAGE_BYTES {
+        if self.buffer.len() - self.page_start >= self.page_bytes {
             self.end_page();
             if self.buffer.len() >= WRITE_BYTES {
                 self.write(disk)?;

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use super::changelog::{Chain, Replay};
 use super::disk::MemoryDisk;
 use super::*;
+use crate::model::sizes::Sizes;
+
+const SMALL: Sizes = Sizes { segment_bytes: 700, pass_bytes: 1 << 10, ..Sizes::SHIPPED };
 
 type Rows = BTreeMap<Vec<u8>, (Vec<u8>, Option<i64>)>;
 
@@ -50,7 +53,7 @@ fn a_store_equals_a_map_and_any_suffix_that_compaction_leaves_restores_it() {
             }
             store.expire_through(now);
             model.retain(|_, (_, stamp)| stamp.is_none_or(|stamp| stamp > now));
-            for segment in chain.commit(&mut store) {
+            for segment in chain.commit(&mut store, &SMALL) {
                 // Compaction gets to deleted segments late, and in no order that a reader can rely on.
                 match segment.bytes {
                     Some(bytes) => drop(topic.insert(segment.number, bytes)),
@@ -84,7 +87,7 @@ fn a_missing_segment_is_noticed() {
     let (mut store, mut chain, mut segments) = (Store::default(), Chain::default(), Vec::new());
     for key in [b"a", b"b", b"c"] {
         store.put(key, b"value", None);
-        segments.extend(chain.commit(&mut store));
+        segments.extend(chain.commit(&mut store, &SMALL));
     }
     for missing in 0..3 {
         let (mut restored, mut replay) = (Store::default(), Replay::default());
@@ -106,7 +109,7 @@ fn expiring_rows_leave_memory_disk_and_changelog_flat() {
             store.put(&rng.u128(..).to_be_bytes(), &[], Some(now));
         }
         store.expire_through(now - 20);
-        for segment in chain.commit(&mut store) {
+        for segment in chain.commit(&mut store, &SMALL) {
             topic.insert(segment.number, segment.bytes.map_or(0, |bytes| bytes.len()));
         }
         if now % 5 == 0 {
@@ -128,7 +131,8 @@ fn rows_that_all_expire_are_hardly_ever_copied() {
         (0..50).for_each(|_| store.put(&rng.u128(..).to_be_bytes(), &[0; 100], Some(now)));
         store.expire_through(now - 20);
         changed += store.changed_bytes();
-        written += chain.commit(&mut store).iter().flat_map(|segment| &segment.bytes).map(Vec::len).sum::<usize>();
+        written +=
+            chain.commit(&mut store, &SMALL).iter().flat_map(|segment| &segment.bytes).map(Vec::len).sum::<usize>();
         peak = peak.max(store.hot_bytes());
     }
     let live = changed * 20 / 500;
@@ -139,11 +143,11 @@ fn rows_that_all_expire_are_hardly_ever_copied() {
 fn a_row_overwritten_many_times_is_logged_once() {
     let (mut store, mut chain) = (Store::default(), Chain::default());
     store.put(b"key", b"0", None);
-    chain.commit(&mut store);
+    chain.commit(&mut store, &SMALL);
     for count in 0..10_000 {
         store.put(b"key", count.to_string().as_bytes(), None);
     }
-    let written: usize = chain.commit(&mut store).iter().flat_map(|segment| &segment.bytes).map(Vec::len).sum();
+    let written: usize = chain.commit(&mut store, &SMALL).iter().flat_map(|segment| &segment.bytes).map(Vec::len).sum();
     assert!(written < 30, "{written}");
 }
 
@@ -164,7 +168,7 @@ fn a_spill_keeps_a_row_whose_expiry_is_not_committed() {
     let disk = MemoryDisk::default();
     let mut store = Store::on_disk(Box::new(disk.clone()), &[]).unwrap();
     store.put(b"id", b"", Some(10));
-    Chain::default().commit(&mut store);
+    Chain::default().commit(&mut store, &SMALL);
     store.expire_through(10);
     store.spill().unwrap();
     store.tidy(None, 1 << 20).unwrap();

@@ -9,6 +9,7 @@ use super::fault::Fault;
 use super::replay::Request;
 use crate::engine::{Layout, TaskId};
 use crate::model::event_time::Watermark;
+use crate::model::sizes::Sizes;
 use crate::plan::Plan;
 use crate::plan::outline::{Outline, StageOutline};
 
@@ -139,6 +140,11 @@ impl Control {
             (0..plan.stages.len()).map(|stage| source_widths.get(stage).copied().unwrap_or(self.shuffle_partitions));
         let first_widths =
             plan.sources.iter().map(|source| self.starts.get(&source.topic).map_or(0, |starts| starts.len() as i32));
-        Layout { widths: widths.collect(), first_widths: first_widths.collect(), salt: self.salt }
+        Layout {
+            widths: widths.collect(),
+            first_widths: first_widths.collect(),
+            salt: self.salt,
+            sizes: Sizes::SHIPPED,
+        }
     }
 }

@@ -13,7 +13,6 @@ mod local;
 mod memory;
 mod owned;
 mod pace;
-pub mod planted;
 pub mod ports;
 mod read;
 mod recover;
@@ -136,8 +135,9 @@ pub struct Worker<'p, L> {
 
 impl<'p, L: Log> Worker<'p, L> {
     pub fn new(Parts { name, pipeline, log, sinks, cache, clock, board, limits, memory }: Parts<'p, L>) -> Self {
-        let batch = Batch::new(Rhythm::first_limit(!sinks.is_empty()));
         let ticks = clock.ticks();
+        let rhythm = Rhythm::new(&pipeline.plan.settings, pipeline.layout.sizes.transaction_bytes, ticks);
+        let batch = Batch::new(rhythm.first_limit(!sinks.is_empty()));
         Self {
             env: Env { batch, tables: Tables::default(), limits, schemas: Default::default(), now: clock.now() },
             reporter: board.reports.open(&name),
@@ -164,7 +164,7 @@ impl<'p, L: Log> Worker<'p, L> {
             halt: None,
             faults: 0,
             complaint: None,
-            rhythm: Rhythm::new(&pipeline.plan.settings, ticks),
+            rhythm,
             is_busy: false,
             swept: ticks,
             reported: ticks,

@@ -6,18 +6,19 @@ use super::checkpoint::{Checkpoint, Note};
 use super::fault::Fault;
 use super::local::Local;
 use super::pace::Pace;
-use super::planted::planted;
 use super::ports::{Event, Feed, Log};
 use super::restore::Restored;
 use super::sink::Owner;
 use super::{Pipeline, memory};
 use crate::engine::{Env, Task, TaskId};
 use crate::model::event_time::Watermark;
+use crate::model::sizes::Sizes;
 use crate::plan::{Plan, SinkId};
 use crate::state::changelog::Segment;
 
 pub struct Owned<'p> {
     plan: &'p Plan,
+    sizes: &'p Sizes,
     id: TaskId,
     pub task: Task<'p>,
     /// The last checkpoint. During a commit it becomes the next.
@@ -67,12 +68,13 @@ impl<'p> Owned<'p> {
         let floor = pipeline.control.floors.get(stage).copied();
         floor.into_iter().for_each(|floor| task.catch_up_to(floor));
         checkpoint.open.clone_from(&plan.outline.stages[stage].staging);
-        let phase = if sinks.is_empty() || planted!(EpochInMemoryOnly) { Phase::Waiting } else { Phase::Claiming };
+        let phase = if sinks.is_empty() { Phase::Waiting } else { Phase::Claiming };
         checkpoint.epoch += u64::from(!sinks.is_empty());
-        let pace = (id.stage < plan.sources.len()).then(|| Pace::new(ticks));
+        let pace = (id.stage < plan.sources.len()).then(|| Pace::new(ticks, pipeline.layout.sizes.records_per_sample));
         let (dirty, raises) = (phase == Phase::Claiming, BTreeMap::new());
         Self {
             plan,
+            sizes: &pipeline.layout.sizes,
             id,
             task,
             checkpoint,
@@ -158,7 +160,7 @@ impl<'p> Owned<'p> {
         let mut segments = Vec::new();
         for (name, store) in self.task.stores() {
             let chain = &mut self.checkpoint.stores.get_mut(name).expect("a restore adds every store").chain;
-            segments.extend(chain.commit(store).into_iter().map(|segment| (name.to_owned(), segment)));
+            segments.extend(chain.commit(store, self.sizes).into_iter().map(|segment| (name.to_owned(), segment)));
         }
         for (name, record) in self.checkpoint.stores.iter_mut().filter(|(_, record)| record.fingerprint.is_none()) {
             segments.extend(record.chain.retire().into_iter().map(|segment| (name.clone(), segment)));

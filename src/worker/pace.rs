@@ -7,8 +7,6 @@ use crate::engine::TaskId;
 use crate::model::event_time::Watermark;
 use crate::plan::Source;
 
-/// The watermark is noted once in this many records. In the crate's own tests, a few are enough to pause a task.
-const SAMPLE_RECORDS: u32 = if cfg!(test) { 1 } else { 2_048 };
 /// How many samples a task may be ahead of one on the same worker, and of one that is known only from surveys.
 const LEAD_NEAR: usize = 16;
 const LEAD_FAR: usize = 128;
@@ -21,6 +19,7 @@ pub struct Pace {
     /// Newest first.
     samples: VecDeque<Watermark>,
     records: u32,
+    records_per_sample: u32,
     paused: bool,
 }
 
@@ -35,8 +34,8 @@ pub struct Peer {
 }
 
 impl Pace {
-    pub fn new(ticks: i64) -> Self {
-        Self { last_record: ticks, idle: None, samples: VecDeque::new(), records: 0, paused: false }
+    pub fn new(ticks: i64, records_per_sample: u32) -> Self {
+        Self { last_record: ticks, idle: None, samples: VecDeque::new(), records: 0, records_per_sample, paused: false }
     }
 
     #[inline]
@@ -44,7 +43,7 @@ impl Pace {
         self.last_record = ticks;
         self.idle = None;
         self.records += 1;
-        if self.records == SAMPLE_RECORDS {
+        if self.records == self.records_per_sample {
             self.records = 0;
             self.samples.truncate(LEAD_FAR);
             self.samples.push_front(watermark);

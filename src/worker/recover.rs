@@ -11,7 +11,6 @@ use super::Worker;
 use super::fault::Fault;
 use super::local::Local;
 use super::owned::{Owned, Phase};
-use super::planted::planted;
 use super::ports::{Change, Feed, Log};
 use super::restore::{Restore, Verdict};
 use super::tables::Loader;
@@ -93,7 +92,7 @@ impl<L: Log> Worker<'_, L> {
         }
         self.report_restores();
         self.start_waiting_tasks()?;
-        if self.clock.ticks() >= self.swept + SWEEP_INTERVAL && !self.has_sent && !planted!(SweepOnlyOnce) {
+        if self.clock.ticks() >= self.swept + SWEEP_INTERVAL && !self.has_sent {
             self.swept = self.clock.ticks();
             for owned in self.owned.values().filter(|owned| owned.phase == Phase::Working) {
                 owned.sinks.iter().try_for_each(|&sink| {
@@ -151,7 +150,7 @@ impl<L: Log> Worker<'_, L> {
         let mut owned = Owned::new(self.pipeline, id, restored, self.clock.ticks());
         owned.task.stop_before =
             self.halt.as_ref().and_then(|halt| halt.at).filter(|(task, _)| *task == id).map(|(_, at)| at);
-        for &sink in owned.sinks.iter().filter(|_| !planted!(HandleDroppedInRecovery)) {
+        for &sink in &owned.sinks {
             self.sinks.get_mut(&sink).expect("a sink of this worker").commit(owned.owner(sink))?;
         }
         crash_point!("restored");

@@ -6,7 +6,6 @@ use std::io;
 use super::checkpoint::{Checkpoint, Key, Note, StoreRecord};
 use super::fault::Fault;
 use super::local::{Local, Replays};
-use super::planted::planted;
 use super::ports::{Bounds, Event, GroupOffset};
 use super::{Pipeline, memory};
 use crate::engine::{Progress, Task, TaskId};
@@ -217,7 +216,7 @@ impl<'p> Restore<'p> {
         };
         let (next, number) = (checkpoint.progress.next.offset, checkpoint.number);
         let noted = self.committed.as_ref().and_then(Note::of).map(|note| note.checkpoint);
-        let later = noted.filter(|&noted| noted > number && !planted!(TrustAnOldEnd));
+        let later = noted.filter(|&noted| noted > number);
         Ok(match (broken, &self.committed) {
             (_, Some(committed)) if is_first && noted.is_some() => Verdict::Behind(lost(&format!(
                 "has no checkpoint, yet the task had got to offset {}",

@@ -2,14 +2,13 @@
 
 use crate::plan::settings::Settings;
 
-/// This bounds the memory of a commit. Windows that close together, for one, hold all of it before any is sent.
-const MOST_BYTES: usize = 16 << 20;
 const LEAST_BYTES: usize = 16 << 10;
 
 /// All times are ticks.
 pub struct Rhythm {
     interval: i64,
     timeout: i64,
+    most_bytes: usize,
     /// When the last commit began, and how long it took.
     pub began: i64,
     took: i64,
@@ -18,14 +17,14 @@ pub struct Rhythm {
 }
 
 impl Rhythm {
-    pub fn new(settings: &Settings, ticks: i64) -> Self {
+    pub fn new(settings: &Settings, most_bytes: usize, ticks: i64) -> Self {
         let (interval, timeout) = (settings.commit_interval, settings.transaction_timeout);
-        Self { interval, timeout, began: ticks - interval, took: 0, floor: 0 }
+        Self { interval, timeout, most_bytes, began: ticks - interval, took: 0, floor: 0 }
     }
 
     /// Nothing is known at first of how fast an outside sink is.
-    pub fn first_limit(has_outside_sinks: bool) -> usize {
-        if has_outside_sinks { 4 * LEAST_BYTES } else { MOST_BYTES }
+    pub fn first_limit(&self, has_outside_sinks: bool) -> usize {
+        if has_outside_sinks { self.most_bytes.min(4 * LEAST_BYTES) } else { self.most_bytes }
     }
 
     /// While input is waiting, at least as long is spent on it as on the last commit. Otherwise a broker that takes
@@ -42,16 +41,16 @@ impl Rhythm {
         self.floor = if bytes <= 2 * LEAST_BYTES { self.took } else { self.floor.min(self.took) };
         let (added, room) = (self.took - self.floor, self.timeout / 8);
         if added > room || self.took > self.timeout / 2 {
-            Self::halved(bytes.min(limit))
+            Self::halved(bytes.max(LEAST_BYTES).min(limit))
         } else if added < room / 2 && self.took < self.timeout / 4 && bytes >= limit {
-            (limit * 2).min(MOST_BYTES)
+            (limit * 2).min(self.most_bytes)
         } else {
             limit
         }
     }
 
     pub fn halved(limit: usize) -> usize {
-        (limit / 2).max(LEAST_BYTES)
+        (limit / 2).max(LEAST_BYTES).min(limit)
     }
 }
 
@@ -59,9 +58,11 @@ impl Rhythm {
 mod tests {
     use super::*;
 
+    const MOST_BYTES: usize = 16 << 20;
+
     /// The limit after many full commits that each take `time` of their size.
     fn settled(first: usize, time: impl Fn(usize) -> i64) -> usize {
-        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, began: 0, took: 0, floor: 0 };
+        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
         (0..100).fold(first, |limit, _| rhythm.note_commit(time(limit), limit, limit))
     }
 
@@ -74,7 +75,7 @@ mod tests {
 
     #[test]
     fn a_slow_commit_puts_the_next_off_only_while_input_is_waiting() {
-        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, began: 0, took: 0, floor: 0 };
+        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
         rhythm.note_commit(300, 0, MOST_BYTES);
         assert_eq!((rhythm.due(false), rhythm.due(true)), (100, 600));
     }

@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use super::fault::Fault;
 use super::owned::Owned;
-use super::planted::planted;
 use super::ports::{Feed, Log};
 use super::{Pipeline, Worker};
 use crate::engine::TaskId;
@@ -50,7 +49,7 @@ impl Shortcuts {
 }
 
 fn has_read(owned: &Owned<'_>, end: Option<i64>) -> bool {
-    planted!(ShortcutOvertakes) || end.is_some_and(|end| owned.task.next().offset >= end)
+    end.is_some_and(|end| owned.task.next().offset >= end)
 }
 
 impl<L: Log> Worker<'_, L> {

@@ -13,7 +13,6 @@
 use super::checkpoint::Key;
 use super::fault::Fault;
 use super::owned::{Phase, Written};
-use super::planted::planted;
 use super::ports::{Change, GroupOffset, Log};
 use super::sink::Patience;
 use super::status::Call;
@@ -157,7 +156,7 @@ impl<L: Log> Worker<'_, L> {
     fn finish(&mut self, Receipt(written): Receipt) -> Result<(), Fault> {
         for (id, _) in &written {
             let owned = &self.owned[id];
-            let is_due = owned.phase == Phase::Working && !planted!(HandleDroppedInCommit);
+            let is_due = owned.phase == Phase::Working;
             for &sink in owned.sinks.iter().filter(|_| is_due) {
                 self.reporter.enter(Some(Call::Sink(sink)), self.clock.now());
                 self.sinks.get_mut(&sink).expect("a sink of this worker").commit(owned.owner(sink))?;

@@ -1,0 +1,99 @@
+//! Random histories of the real worker.
+
+use fastrand::Rng;
+
+use super::faults::FaultSchedule;
+use super::model::pipeline::{Grouping, Kind, Target, Window};
+use super::model::{Job, Raises};
+use super::world::{Scene, World};
+use super::{SMALL, files, seeds};
+use semel::engine::batch::Topic;
+use semel::model::sizes::Sizes;
+
+const RECORDS: usize = 200;
+
+/// The seed picks the pipeline, its input, the faults, and all timing.
+fn history(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let scene = Scene::new(Job::random(&mut rng, RECORDS), FaultSchedule::random(&mut rng), &mut rng);
+    live(scene, rng);
+}
+
+fn live(scene: Scene, mut rng: Rng) {
+    let stops_first = scene.job.has_one_watermark() && rng.u8(..3) == 0;
+    let mut world = World::new(scene, rng);
+    world.write_input();
+    // The outputs must be whole at the very moment at which a process would exit.
+    if stops_first {
+        world.finish(false);
+        world.scene.job.check(&world.scene.outputs(), &world.scene.raises(), false);
+    }
+    world.finish(true);
+    let outputs = world.scene.outputs();
+    world.scene.job.check(&outputs, &world.scene.raises(), true);
+    world.settle();
+    assert!(world.scene.outputs() == outputs, "more came out after the drain");
+    assert!(world.scene.faults.borrow().struck > 0, "the history had no fault");
+}
+
+#[test]
+fn results_are_right_and_work_ends_whatever_the_faults() {
+    seeds::for_each(200, history);
+}
+
+#[test]
+fn the_real_file_sink_writes_each_record_once_whatever_the_faults() {
+    seeds::for_each(20, |seed| {
+        let mut rng = Rng::with_seed(seed);
+        let mut job = Job::random(&mut rng, RECORDS);
+        job.pipeline.sinks.iter_mut().for_each(|sink| (sink.target, sink.picky) = (Target::Files, false));
+        let mut scene = Scene::new(job, FaultSchedule::random(&mut rng), &mut rng);
+        files::set_up(&mut scene.plan, scene.folder.insert(tempfile::tempdir().unwrap()).path());
+        live(scene, rng);
+    });
+}
+
+/// One record for each of `groups` keys, all in one window or session, with no faults.
+fn calm_world(kind: fn(Grouping) -> Kind, groups: i64, transaction_bytes: usize) -> World {
+    let mut rng = Rng::with_seed(1);
+    let kind = kind(Grouping { keys: &["k"], distinct: false, ends: false });
+    let job = Job::plain(Some(kind), Target::Kafka, 1, groups, |offset| [0, offset]);
+    let mut scene = Scene::new(job, FaultSchedule::calm(), &mut rng);
+    (scene.memory, scene.layout.sizes) = (256 << 10, Sizes { transaction_bytes, ..SMALL });
+    let mut world = World::new(scene, rng);
+    world.write_input();
+    world.finish(false);
+    world
+}
+
+fn hopping(grouping: Grouping) -> Kind {
+    Kind::Window(Window { size: 10, slide: 5, offset: 0, lateness: 0, updates: false, calendar: false }, grouping)
+}
+
+/// `SIM_WINDOWS` sets how many. Every task closes all of its own at once, at the drain.
+#[test]
+fn closing_very_many_windows_takes_many_small_transactions_and_loses_none() {
+    let groups = seeds::setting("SIM_WINDOWS").unwrap_or(12_000) as i64;
+    for kind in [hopping, |grouping| Kind::Session { gap: 10, grouping }] {
+        let mut world = calm_world(kind, groups, 32 << 10);
+        world.scene.broker.borrow_mut().largest = 0;
+        world.finish(true);
+        let (outputs, largest) = (world.scene.outputs(), world.scene.broker.borrow().largest);
+        world.scene.job.check(&outputs, &Raises::new(), true);
+        let all: usize = outputs["out"].iter().map(String::len).sum();
+        assert!(largest < 200 << 10 && all > 5 * largest, "{all} bytes came out, {largest} in one transaction");
+    }
+}
+
+#[test]
+#[should_panic = "stored state is lost"]
+fn an_emptied_state_partition_is_reported() {
+    let mut world = calm_world(hopping, 50, 32 << 10);
+    let mut broker = world.scene.broker.borrow_mut();
+    let partition = broker.partition((Topic::State(1), 0));
+    partition.messages.clear();
+    partition.bounds.start = partition.bounds.end;
+    broker.group.rebalance();
+    drop(broker);
+    world.finish(true);
+}

@@ -1,0 +1,80 @@
+//! Random pipelines with random input, and what they must give. Nothing here uses the engine.
+//!
+//! Where the results of a step may depend on timing, the generator keeps to the cases in which they do not: `trailing`
+//! and a `retention` on totals group by partition, and copies in two partitions are equal and on time in both.
+
+mod input;
+pub mod pipeline;
+mod reference;
+mod row;
+mod text;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+pub use input::Input;
+use pipeline::{Kind, Pipeline, Sink, Step, Stream, Target};
+pub use row::{Field, Row};
+
+/// A source and a partition of it.
+pub type Place = (usize, i32);
+
+/// What idleness raised each partition's watermark to, by the offset that it happened before.
+pub type Raises = BTreeMap<Place, BTreeMap<i64, i64>>;
+
+#[derive(Clone)]
+pub struct Job {
+    pub pipeline: Pipeline,
+    pub input: BTreeMap<Place, Vec<Input>>,
+}
+
+impl Job {
+    pub fn random(rng: &mut Rng, records: usize) -> Self {
+        let pipeline = Pipeline::random(rng);
+        Self { input: input::random(rng, &pipeline, records), pipeline }
+    }
+
+    /// One source, at most one step and one sink. Each of `partitions` has `records` clean records, whose time and key
+    /// come from their offset.
+    pub fn plain(
+        step: Option<Kind>,
+        target: Target,
+        partitions: i32,
+        records: i64,
+        fields: fn(i64) -> [i64; 2],
+    ) -> Self {
+        let input = if step.is_some() { Stream::Step(0) } else { Stream::Source(0) };
+        let pipeline = Pipeline {
+            widths: vec![partitions],
+            unit: 1,
+            out_of_orderness: 0,
+            partitioned: false,
+            copies: false,
+            idleness: None,
+            commit_interval: 100,
+            shuffle_partitions: 1,
+            halts: false,
+            steps: Vec::from_iter(step.map(|kind| Step { kind, inputs: vec![Stream::Source(0)], drops_late: false })),
+            sinks: vec![Sink { name: "out".into(), input, target, picky: false }],
+        };
+        let record = |partition: i32, offset| {
+            let [t, k] = fields(offset);
+            let fields = [("t", t), ("p", partition.into()), ("id", offset), ("k", k), ("v", 1)];
+            let row = Row(fields.map(|(name, value)| (name, Field::Int(value))).into());
+            Input { offset, text: row.to_string(), row: Some(row) }
+        };
+        let partition = |partition| ((0, partition), (0..records).map(|offset| record(partition, offset)).collect());
+        Self { pipeline, input: (0..partitions).map(partition).collect() }
+    }
+
+    /// The partition count of each source, the lookup table last.
+    pub fn widths(&self) -> Vec<i32> {
+        self.pipeline.widths.iter().copied().chain(self.pipeline.has_table().then_some(1)).collect()
+    }
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}

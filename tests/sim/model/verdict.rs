@@ -1,0 +1,83 @@
+//! Compares what came out with what the reference expects.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use serde::Deserialize;
+
+use super::pipeline::{Kind, Stream};
+use super::{Job, Raises, reference};
+use crate::Outputs;
+use semel::plan::DEAD_LETTERS;
+
+#[derive(Deserialize)]
+struct DeadLetter {
+    reason: String,
+    component: String,
+    value: String,
+}
+
+impl Job {
+    /// Whether the reference can tell which windows are open before a drain. Steps that run in place and idle
+    /// partitions each have a watermark of their own.
+    pub fn has_one_watermark(&self) -> bool {
+        !self.pipeline.partitioned && self.pipeline.idleness.is_none()
+    }
+
+    /// Panics unless the outputs are right for the whole input.
+    pub fn check(&self, outputs: &Outputs, raises: &Raises, drained: bool) {
+        let expected = reference::expected(self, raises, drained);
+        let lines = |sink: &str| outputs.get(sink).map_or(&[][..], Vec::as_slice);
+        for (sink, expected) in self.pipeline.sinks.iter().zip(expected.sinks) {
+            let found = match sink.input {
+                Stream::Step(step) if self.pipeline.revises(sink.input) => {
+                    last_revisions(self.pipeline.steps[step].kind, lines(&sink.name))
+                }
+                _ => lines(&sink.name).to_vec(),
+            };
+            assert_same(&sink.name, found, expected);
+        }
+        let letters = lines(DEAD_LETTERS).iter().map(|line| serde_json::from_str::<DeadLetter>(line).unwrap());
+        let found = letters.map(|letter| [letter.reason, letter.component, letter.value]).collect();
+        assert_same(DEAD_LETTERS, found, expected.dead_letters);
+    }
+}
+
+/// Keeps the last result of each group and window, once those before it are seen to be in order and not repeated.
+fn last_revisions(kind: Kind, lines: &[String]) -> Vec<String> {
+    let mut groups: BTreeMap<&str, (u64, String)> = BTreeMap::new();
+    for line in lines {
+        let (group, aggregates) = line.split_once("\"n\":").unwrap();
+        let (seen, last) = groups.entry(group).or_default();
+        last.clone_from(line);
+        match kind {
+            Kind::Window(..) => {
+                let revision = format!("\"revision\":{seen}");
+                assert!(line.contains(&revision), "{line} came where {revision} was due");
+                *last = line.replace(&revision, "\"revision\":0");
+                *seen += 1;
+            }
+            Kind::Totals { retention: None, .. } => {
+                let count = aggregates.split(',').next().unwrap().parse().unwrap();
+                assert!(count > *seen, "{line} came after a count of {seen}");
+                *seen = count;
+            }
+            _ => {}
+        }
+    }
+    groups.into_values().map(|(_, last)| last).collect()
+}
+
+fn assert_same<T: Ord + Debug>(sink: &str, mut found: Vec<T>, mut expected: Vec<T>) {
+    found.sort_unstable();
+    expected.sort_unstable();
+    if found != expected {
+        let mut surplus = BTreeMap::new();
+        for (values, sign) in [(&found, 1), (&expected, -1)] {
+            values.iter().for_each(|value| *surplus.entry(value).or_insert(0) += sign);
+        }
+        let wrong = surplus.iter().filter(|(_, count)| **count != 0).take(12);
+        let report: Vec<_> = wrong.map(|(value, count)| format!("{count:+} {value:?}").replace('\\', "")).collect();
+        panic!("{sink} has {} values and should have {}:\n{}", found.len(), expected.len(), report.join("\n"));
+    }
+}
