@@ -4,6 +4,7 @@ use super::{EvalError, convert};
 use crate::model::decimal::Decimal;
 use crate::model::interval::Interval;
 use crate::model::moment::{DAY_SECONDS, Moment};
+use crate::model::time::Reading;
 use crate::model::value::Value;
 
 type Computed = Result<Value<'static>, EvalError>;
@@ -70,13 +71,22 @@ impl Arithmetic {
             Text(text) => Moment::parse(text.trim_ascii().as_bytes()).is_some(),
             other => matches!(other, Time(_) | LocalTime(_) | Date(_)),
         };
+        let holds_interval = |value: &Value<'_>| Reading::of(value).is_err() && convert::interval(value).is_ok();
+        // A date is a text once it is in a record.
+        let date = |value: &Value<'_>| match value {
+            Text(text) if text.len() == "2026-01-31".len() => Moment::in_text(text),
+            Date(date) => Some(*date),
+            _ => None,
+        };
         let signed = |interval: Interval| match self {
             Subtract => interval.negated().ok_or_else(interval_overflow),
             _ => Ok(interval),
         };
         match (self, left, right) {
             (_, Null, _) | (_, _, Null) => Ok(Null),
-            (Add | Subtract, Span(left), Span(right)) => span(left.plus(signed(*right)?)),
+            (Add | Subtract, Span(_), other) | (Add | Subtract, other, Span(_)) if holds_interval(other) => {
+                span(convert::interval(left)?.plus(signed(convert::interval(right)?)?))
+            }
             (Add | Subtract, time, Span(interval)) | (Add, Span(interval), time) => shift(time, signed(*interval)?),
             (Multiply, Span(interval), factor) | (Multiply, factor, Span(interval)) => {
                 span(interval.times(convert::decimal(factor)?))
@@ -85,15 +95,20 @@ impl Arithmetic {
                 divisor if divisor.is_zero() => Err(EvalError::division_by_zero()),
                 divisor => span(interval.scaled(|part| part.divided_by(divisor))),
             },
-            (Add | Subtract, Date(date), Int(days)) | (Add, Int(days), Date(date)) => {
+            (Add | Subtract, day, Int(days)) | (Add, Int(days), day) if let Some(date) = date(day) => {
                 let seconds = days.checked_mul(if self == Add { DAY_SECONDS } else { -DAY_SECONDS });
                 seconds
                     .and_then(|seconds| date.plus_seconds(seconds))
                     .map(Date)
                     .ok_or_else(EvalError::time_out_of_range)
             }
-            (Subtract, Date(left), Date(right)) => Ok(Int((left.seconds() - right.seconds()) / DAY_SECONDS)),
+            (Subtract, Date(_), _) | (Subtract, _, Date(_))
+                if let (Some(left), Some(right)) = (date(left), date(right)) =>
+            {
+                Ok(Int((left.seconds() - right.seconds()) / DAY_SECONDS))
+            }
             (Add, ..) if holds_time(left) => shift(left, convert::interval(right)?),
+            (Add, ..) if holds_time(right) => shift(right, convert::interval(left)?),
             (Subtract, ..) if holds_time(left) || holds_time(right) => match convert::moment(right) {
                 Ok(right) => {
                     let micros = (convert::moment(left)?.nanos() - right.nanos()) / 1000;
@@ -115,6 +130,9 @@ pub fn negate(value: &Value<'_>) -> Computed {
     match value {
         Value::Null => Ok(Value::Null),
         Value::Interval(interval) => span(interval.negated()),
+        Value::Digits(digits) if value.as_decimal().is_none() => {
+            Ok(Value::Digits(digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), str::to_owned).into()))
+        }
         _ => Ok(convert::decimal(value)?.negated().into()),
     }
 }
@@ -128,9 +146,9 @@ fn span(interval: Option<Interval>) -> Computed {
 }
 
 fn shift(time: &Value<'_>, by: Interval) -> Computed {
-    let start = convert::moment(time)?;
+    let reading = convert::reading(time)?;
+    let start = reading.moment();
     let moved = if by.months == 0 { Some(start) } else { start.plus_months(by.months) };
     let moved = moved.and_then(|moved| Moment::from_nanos(moved.nanos() + i128::from(by.micros) * 1000));
-    let moved = moved.ok_or_else(EvalError::time_out_of_range)?;
-    Ok(if matches!(time, Value::LocalTime(_)) { Value::LocalTime(moved) } else { Value::Time(moved) })
+    Ok(reading.moved_to(moved.ok_or_else(EvalError::time_out_of_range)?))
 }

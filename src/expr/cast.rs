@@ -97,9 +97,13 @@ impl Type {
             }
             (Self::Boolean, value) if value.is_number() => Value::Bool(convert::integer(&value)? != 0),
             (Self::Boolean, value) => Value::Bool(convert::boolean(&value)?),
-            (Self::Timestamp { zoned: false }, local @ Value::LocalTime(_)) => local,
+            (Self::Timestamp { zoned: false }, Value::Time(moment)) => Value::LocalTime(moment),
+            (Self::Timestamp { zoned: false }, value) => {
+                let reading = convert::reading(&value)?;
+                reading.moved_to(reading.moment())
+            }
             (Self::Timestamp { .. }, value) => Value::Time(convert::moment(&value)?),
-            (Self::Date, value) => Value::Date(convert::moment(&value)?.midnight()),
+            (Self::Date, value) => Value::Date(convert::date(&value)?),
             (Self::Interval, value) => Value::Interval(convert::interval(&value)?),
             (Self::Json, value @ (Value::Text(_) | Value::Bytes(_))) => {
                 let raw = convert::bytes(value);

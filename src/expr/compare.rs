@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{EvalError, convert};
+use crate::model::moment::Moment;
 use crate::model::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ impl Comparison {
     pub fn apply(self, left: &Value<'_>, right: &Value<'_>) -> Result<Option<bool>, EvalError> {
         let order = match (left, right) {
             (Value::Int(left), Value::Int(right)) => left.cmp(right),
-            (Value::Text(left), Value::Text(right)) => left.cmp(right),
+            (Value::Text(left), Value::Text(right)) => order_texts(left, right),
             (Value::Decimal(left), Value::Int(right)) => left.compare((*right).into()),
             (Value::Null, _) | (_, Value::Null) => return Ok(None),
             _ => order(left, right)?,
@@ -48,10 +49,20 @@ impl Comparison {
     }
 }
 
+/// A time is a text once it is in a record, so two texts that both hold times compare as those.
+#[inline]
+fn order_texts(left: &str, right: &str) -> Ordering {
+    match Moment::in_text(left).and_then(|left| Some((left, Moment::in_text(right)?))) {
+        Some((left, right)) => left.cmp(&right),
+        None => left.cmp(right),
+    }
+}
+
 /// Orders two values, neither of them NULL. A text takes the type of the other side.
 pub fn order(left: &Value<'_>, right: &Value<'_>) -> Result<Ordering, EvalError> {
     use Value::{Bool, Bytes, Date, Interval, Json, LocalTime, Text, Time};
     let converted = || match (left, right) {
+        (Text(left), Text(right)) => Ok(order_texts(left, right)),
         (Text(_) | Bytes(_), Text(_) | Bytes(_)) => {
             Ok(convert::bytes(left.borrowed()).cmp(&convert::bytes(right.borrowed())))
         }

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::EvalError;
-use crate::model::decimal::Decimal;
+use crate::model::decimal::{Decimal, Rounding};
 use crate::model::interval::Interval;
 use crate::model::moment::Moment;
-use crate::model::time::{NoTime, Reading, TimeFormat};
+use crate::model::time::{self, Reading};
 use crate::model::value::Value;
 use crate::model::{json, number};
 
@@ -21,12 +21,20 @@ pub fn number<'a>(value: &'a Value<'_>) -> Result<Value<'a>, EvalError> {
 
 #[inline]
 pub fn decimal(value: &Value<'_>) -> Result<Decimal, EvalError> {
-    match value.as_decimal() {
-        Some(decimal) => Ok(decimal),
-        None => number(value)?
-            .as_decimal()
-            .ok_or_else(|| EvalError::new(format!("numeric overflow: {} has more than 38 digits", value.describe()))),
-    }
+    value.as_decimal().map_or_else(|| rounded_decimal(value, Rounding::HalfEven), Ok)
+}
+
+/// `rounding` applies to a number with more decimal places than a decimal has.
+pub fn rounded_decimal(value: &Value<'_>, rounding: Rounding) -> Result<Decimal, EvalError> {
+    number(value)?
+        .rounded_decimal(rounding)
+        .ok_or_else(|| EvalError::new(format!("numeric overflow: {} has more than 38 digits", value.describe())))
+}
+
+/// The nearest float, also for a number that is too large or too small for a decimal.
+pub fn float(value: &Value<'_>) -> Result<f64, EvalError> {
+    let float = number(value)?.to_text().parse::<f64>().ok().filter(|float| float.is_finite());
+    float.ok_or_else(EvalError::overflow)
 }
 
 pub fn integer(value: &Value<'_>) -> Result<i64, EvalError> {
@@ -81,15 +89,16 @@ pub fn boolean(value: &Value<'_>) -> Result<bool, EvalError> {
 }
 
 pub fn reading(value: &Value<'_>) -> Result<Reading, EvalError> {
-    TimeFormat::Auto.read(value).map_err(|why| match why {
-        NoTime::Unreadable => EvalError::expected("a time (RFC 3339 or an epoch number)", value),
-        NoTime::OutOfRange => EvalError::expected("a time in the years 0 to 9999", value),
-    })
+    Reading::of(value).map_err(|why| EvalError::new(why.explain(value)))
 }
 
 /// A time, or a text or an epoch number that holds one. With no offset it is taken as UTC.
 pub fn moment(value: &Value<'_>) -> Result<Moment, EvalError> {
-    reading(value).map(|(Reading::Instant(moment) | Reading::Local(moment))| moment)
+    reading(value).map(Reading::moment)
+}
+
+pub fn date(value: &Value<'_>) -> Result<Moment, EvalError> {
+    time::read_date(value).map_err(|why| EvalError::new(why.explain(value)))
 }
 
 pub fn interval(value: &Value<'_>) -> Result<Interval, EvalError> {

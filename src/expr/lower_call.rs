@@ -108,11 +108,11 @@ impl Lowering<'_> {
             }
             Sql::AtTimeZone { timestamp, time_zone } => {
                 let mut time = self.node(timestamp)?;
-                // The cast would take a time with no offset as UTC, where the zone is meant to say what it is.
-                if matches!(time.op, Op::Cast(Type::Timestamp { zoned: false })) {
-                    time = time.args.remove(0);
-                }
-                Ok(Node::call(functions::builtin("timezone"), [self.node(time_zone)?, time]))
+                let (name, time) = match time.op {
+                    Op::Cast(Type::Timestamp { zoned: false }) => ("TIMESTAMP AT TIME ZONE", time.args.remove(0)),
+                    _ => ("timezone", time),
+                };
+                Ok(Node::call(functions::builtin(name), [self.node(time_zone)?, time]))
             }
             Sql::Substring { expr, substring_from: start, substring_for: count, .. } => {
                 let mut args = vec![self.node(expr)?];

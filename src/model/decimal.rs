@@ -11,7 +11,7 @@ pub const MAX_DIGITS: u32 = 38;
 /// Quotients are shorter than the limit, which leaves room to multiply and add them exactly.
 const QUOTIENT_DIGITS: i32 = 28;
 /// A result that is too long may be rounded, but never at or before this decimal place.
-const SAFE_PLACES: u32 = 18;
+pub const SAFE_PLACES: u32 = 18;
 
 const POWERS: [i128; 39] = {
     let mut powers = [1; 39];

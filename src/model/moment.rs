@@ -18,13 +18,6 @@ pub struct Moment {
     nanos: u32,
 }
 
-/// Which moment a local time means when the clocks go back and it happens twice.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Repeated {
-    First,
-    Second,
-}
-
 /// Every operation gives `None` outside the years 0 to 9999.
 impl Moment {
     #[inline]
@@ -116,14 +109,23 @@ impl Moment {
         self.plus_seconds(zone.to_offset(timestamp).seconds().into())
     }
 
-    /// When the clocks of a zone show this. A time that they skip is read as if they had not changed yet.
-    pub fn to_utc(self, zone: &TimeZone, repeated: Repeated) -> Option<Self> {
+    /// When the clocks of a zone show this. As in PostgreSQL, a time that they show twice is the later of the two, and
+    /// a time that they skip is read as if they had not changed yet.
+    pub fn to_utc(self, zone: &TimeZone) -> Option<Self> {
         let offset = match zone.to_ambiguous_timestamp(self.to_civil()).offset() {
-            AmbiguousOffset::Unambiguous { offset } => offset,
-            AmbiguousOffset::Fold { after, .. } if repeated == Repeated::Second => after,
-            AmbiguousOffset::Fold { before, .. } | AmbiguousOffset::Gap { before, .. } => before,
+            AmbiguousOffset::Unambiguous { offset }
+            | AmbiguousOffset::Fold { after: offset, .. }
+            | AmbiguousOffset::Gap { before: offset, .. } => offset,
         };
         self.plus_seconds(-i64::from(offset.seconds()))
+    }
+
+    /// When the day that has this midnight starts in a zone. A midnight that comes twice starts its day the first time.
+    pub fn day_start(self, zone: &TimeZone) -> Option<Self> {
+        match zone.to_ambiguous_timestamp(self.to_civil()).offset() {
+            AmbiguousOffset::Fold { before, .. } => self.plus_seconds(-i64::from(before.seconds())),
+            _ => self.to_utc(zone),
+        }
     }
 
     /// RFC 3339 as people write it: the time on the clock, and its offset in seconds if it has one.
@@ -154,6 +156,26 @@ impl Moment {
         Some((local, if rest.is_empty() { None } else { Some(parse_offset(rest)?) }))
     }
 
+    /// ISO 8601's basic format, which has no separators: `20260131` or `20260131T102030Z`. The `T` may be left out.
+    pub fn parse_basic(text: &[u8]) -> Option<(Self, Option<i64>)> {
+        let &[y1, y2, y3, y4, m1, m2, d1, d2, ref rest @ ..] = text else { return None };
+        let mut extended = vec![y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2];
+        if let [b'T' | b't' | b' ', clock @ ..] | clock @ [_, ..] = rest {
+            let (digits, rest) = split_digits(clock);
+            extended.push(b'T');
+            extended.extend(digits.chunks(2).collect::<Vec<_>>().join(&b':'));
+            extended.extend_from_slice(rest);
+        }
+        Self::parse(&extended)
+    }
+
+    /// The moment in a text of RFC 3339. With no offset it is in UTC.
+    #[inline]
+    pub fn in_text(text: &str) -> Option<Self> {
+        let (clock, offset) = Self::parse(text.as_bytes())?;
+        clock.plus_seconds(-offset.unwrap_or(0))
+    }
+
     pub fn write_date(self, out: &mut Vec<u8>) {
         write_date(self.seconds, out);
     }
@@ -175,6 +197,11 @@ fn parse_offset(text: &[u8]) -> Option<i64> {
         [sign @ (b'+' | b'-'), h1, h2] => (sign, pair(h1, h2)?, 0),
         [sign @ (b'+' | b'-'), h1, h2, m1, m2] | [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
             (sign, pair(h1, h2)?, pair(m1, m2)?)
+        }
+        // PostgreSQL writes the seconds of a local mean time, which zones had until about 1900.
+        [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2, b':', s1 @ b'0'..=b'5', s2] => {
+            let seconds = pair(s1, s2)? * if sign == b'-' { -1 } else { 1 };
+            return Some(parse_offset(&[sign, h1, h2, m1, m2])? + seconds);
         }
         _ => return None,
     };

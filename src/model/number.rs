@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use super::decimal::{Decimal, MAX_DIGITS, power_of_ten};
+use super::decimal::{Decimal, MAX_DIGITS, Rounding, SAFE_PLACES, power_of_ten};
 use super::value::Value;
 
 /// The most zeros that canonical text spells out before it turns to an exponent.
@@ -154,6 +154,21 @@ impl<'a> Written<'a> {
             0 => Some(0.into()),
             count => self.exactly((count as i128 - self.magnitude()).max(0)),
         })
+    }
+
+    /// The nearest decimal to a number whose fraction is too long for one, such as 1.4e-45.
+    pub fn rounded(self, rounding: Rounding) -> Option<Decimal> {
+        let (magnitude, most) = (self.magnitude(), i128::from(MAX_DIGITS));
+        let places = u32::try_from(most - magnitude.max(0)).ok().filter(|places| *places >= SAFE_PLACES)?;
+        let length = magnitude + i128::from(places);
+        let mut digits = self.significant().map(|digit| i128::from(digit - b'0'));
+        let kept = (0..length.max(0)).fold(0, |kept, _| kept * 10 + digits.next().unwrap_or(0));
+        // The last digit that is kept, the first that is not, and whether any follows, decide the rounding.
+        let next = if length < 0 { 0 } else { digits.next().unwrap_or(0) };
+        let sign = if self.negative { -1 } else { 1 };
+        let tail = Decimal::new(sign * (kept % 10 * 100 + next * 10 + i128::from(digits.next().is_some())), 2)?;
+        let mantissa = sign * (kept - kept % 10) + tail.round(0, rounding)?.mantissa();
+        Decimal::from_wide(mantissa.into(), places).map(Decimal::trimmed)
     }
 
     /// `scale` must cover every significant digit.

@@ -1,13 +1,13 @@
-//! Reads the times in records, and writes event times.
+//! The one reader of times, for sources, expressions and sinks. It also writes event times.
 
 use std::fmt;
 
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-use super::decimal::{Decimal, Rounding};
+use super::decimal::{Rounding, power_of_ten};
 use super::event_time::EventTime;
-use super::moment::{self, Moment, Repeated};
+use super::moment::{self, Moment};
 use super::number;
 use super::value::Value;
 
@@ -18,7 +18,7 @@ pub fn zone(name: &str) -> Option<TimeZone> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum TimeFormat {
-    /// RFC 3339, or an epoch number whose size tells its unit.
+    /// ISO 8601, or an epoch number whose size tells its unit.
     #[default]
     Auto,
     EpochS,
@@ -42,6 +42,82 @@ pub enum Reading {
 pub enum NoTime {
     Unreadable,
     OutOfRange,
+    /// A number such as 20260131, which may count from the epoch or spell a date.
+    Ambiguous,
+}
+
+impl Reading {
+    /// Reads a value as `time_format = "auto"` does.
+    #[inline]
+    pub fn of(value: &Value<'_>) -> Result<Self, NoTime> {
+        TimeFormat::Auto.read(value)
+    }
+
+    /// With no offset it is taken as UTC.
+    #[inline]
+    pub fn moment(self) -> Moment {
+        let (Self::Instant(moment) | Self::Local(moment)) = self;
+        moment
+    }
+
+    /// A moment that was computed from this one, and so has an offset only if this one has.
+    pub fn moved_to(self, moment: Moment) -> Value<'static> {
+        match self {
+            Self::Instant(_) => Value::Time(moment),
+            Self::Local(_) => Value::LocalTime(moment),
+        }
+    }
+}
+
+impl NoTime {
+    /// For a value that [`Reading::of`] or [`read_date`] refused.
+    #[cold]
+    pub fn explain(self, value: &Value<'_>) -> String {
+        let found = value.describe();
+        match self {
+            Self::Unreadable => format!("expected a time (ISO 8601 or an epoch number), but found {found}"),
+            Self::OutOfRange => format!("expected a time in the years 0 to 9999, but found {found}"),
+            Self::Ambiguous => format!(
+                "{found} could be a date or an epoch number; say which, as in to_date(x, 'YYYYMMDD') or \
+                 to_timestamp(x, 'epoch_s')"
+            ),
+        }
+    }
+}
+
+/// The date of a time. As in PostgreSQL, a text has the date that is written in it, whatever its offset.
+pub fn read_date(value: &Value<'_>) -> Result<Moment, NoTime> {
+    match value {
+        Value::Text(text) if let Some((clock, _)) = parse_text(text) => Ok(clock.midnight()),
+        _ => Reading::of(value).map(|reading| reading.moment().midnight()),
+    }
+}
+
+/// The clock and the offset in a text of ISO 8601.
+#[inline]
+fn parse_text(text: &str) -> Option<(Moment, Option<i64>)> {
+    let text = text.trim_ascii().as_bytes();
+    Moment::parse(text).or_else(|| {
+        let is_basic = match number::split_digits(text) {
+            (digits, [] | [b'T' | b't' | b' ', ..]) if digits.len() == 8 => true,
+            (digits @ ([b'1', b'9', ..] | [b'2', b'0' | b'1', ..]), _) => digits.len() == 14,
+            _ => false,
+        };
+        is_basic.then(|| Moment::parse_basic(text)).flatten()
+    })
+}
+
+/// Whether a number looks like a date with no separators, alone or with its minutes, seconds or milliseconds.
+#[inline(always)]
+fn spells_date(number: i128) -> bool {
+    match number {
+        // As epoch numbers these are five weeks of 1970, so even a day that does not exist is more likely a date.
+        19_000_000..22_000_000
+        | 19_000_000_000_000..22_000_000_000_000
+        | 19_000_000_000_000_000..22_000_000_000_000_000 => true,
+        200_000_000_000..210_000_000_000 => Moment::parse_basic(number.to_string().as_bytes()).is_some(),
+        _ => false,
+    }
 }
 
 impl TimeFormat {
@@ -68,14 +144,16 @@ impl TimeFormat {
             (Self::Pattern(pattern), Value::Text(_) | Value::Int(_) | Value::Decimal(_) | Value::Digits(_)) => {
                 read_pattern(pattern, &value.to_text())
             }
-            (_, Value::Int(count)) => self.read_count(*count).map(Reading::Instant).ok_or(NoTime::OutOfRange),
-            (_, Value::Text(text)) => match Moment::parse(text.trim_ascii().as_bytes()) {
-                Some(_) if *self != Self::Auto => Err(NoTime::Unreadable),
-                Some((local, None)) => Ok(Reading::Local(local)),
-                Some((local, Some(offset))) => {
-                    local.plus_seconds(-offset).map(Reading::Instant).ok_or(NoTime::OutOfRange)
-                }
-                None => self.read_epoch(&number::from_text(text).ok_or(NoTime::Unreadable)?),
+            (_, Value::Int(count)) => self.read_count(*count).map(Reading::Instant),
+            (Self::Auto, Value::Text(text)) if let Some((clock, offset)) = parse_text(text) => match offset {
+                None => Ok(Reading::Local(clock)),
+                Some(offset) => clock.plus_seconds(-offset).map(Reading::Instant).ok_or(NoTime::OutOfRange),
+            },
+            (_, Value::Text(text)) => match (self, number::split_digits(text.trim_ascii().as_bytes())) {
+                // PostgreSQL reads six or eight digits as a date, and as seconds they would be long past.
+                (Self::Auto, (digits, [])) if digits.len() == 8 => Err(NoTime::Unreadable),
+                (Self::Auto, (digits, [])) if digits.len() == 6 => Err(NoTime::Ambiguous),
+                _ => self.read_epoch(&number::from_text(text).ok_or(NoTime::Unreadable)?),
             },
             _ if value.is_number() => self.read_epoch(value),
             _ => Err(NoTime::Unreadable),
@@ -83,34 +161,36 @@ impl TimeFormat {
     }
 
     #[inline(always)]
-    fn read_count(&self, count: i64) -> Option<Moment> {
+    fn read_count(&self, count: i64) -> Result<Moment, NoTime> {
         // Each arm divides by a constant, which is several times cheaper than by a variable.
-        match self.unit_digits(count.unsigned_abs().into()) {
+        let moment = match self.unit_digits(count.into())? {
             0 => Moment::new(count, 0),
             3 => Moment::from_units(count, 1000),
             6 => Moment::from_units(count, 1_000_000),
             _ => Moment::from_units(count, 1_000_000_000),
-        }
+        };
+        moment.ok_or(NoTime::OutOfRange)
     }
 
-    /// How many decimal places of a second the unit of an epoch number of this size is.
-    #[inline]
-    fn unit_digits(&self, size: u128) -> u32 {
-        match (self, size) {
-            (Self::EpochS, _) | (Self::Auto, ..100_000_000_000) => 0,
-            (Self::EpochMs, _) | (Self::Auto, ..100_000_000_000_000) => 3,
-            (Self::EpochUs, _) | (Self::Auto, ..100_000_000_000_000_000) => 6,
-            _ => 9,
+    /// How many decimal places of a second the unit of an epoch number is. A guess takes the coarsest unit that gives
+    /// under 10^10 seconds, which is a year from 1653 to 2286.
+    #[inline(always)]
+    fn unit_digits(&self, count: i128) -> Result<u32, NoTime> {
+        match (self, count.unsigned_abs()) {
+            (Self::Auto, _) if spells_date(count) => Err(NoTime::Ambiguous),
+            (Self::EpochS, _) | (Self::Auto, ..10_000_000_000) => Ok(0),
+            (Self::EpochMs, _) | (Self::Auto, ..10_000_000_000_000) => Ok(3),
+            (Self::EpochUs, _) | (Self::Auto, ..10_000_000_000_000_000) => Ok(6),
+            (Self::Auto, 10_000_000_000_000_000_000..) => Err(NoTime::Unreadable),
+            _ => Ok(9),
         }
     }
 
     fn read_epoch(&self, number: &Value<'_>) -> Result<Reading, NoTime> {
-        let moment = |count: Decimal| {
-            let places = 9 - self.unit_digits(count.round(0, Rounding::TowardZero)?.mantissa().unsigned_abs());
-            let nanos = count.round(places.into(), Rounding::Floor).filter(|nanos| nanos.scale() == places)?;
-            Moment::from_nanos(nanos.mantissa())
-        };
-        number.as_decimal().and_then(moment).map(Reading::Instant).ok_or(NoTime::OutOfRange)
+        let count = number.rounded_decimal(Rounding::Floor).ok_or(NoTime::OutOfRange)?;
+        let places = 9 - self.unit_digits(count.mantissa() / power_of_ten(count.scale()))?;
+        let nanos = count.round(places.into(), Rounding::Floor).filter(|nanos| nanos.scale() == places);
+        nanos.and_then(|nanos| Moment::from_nanos(nanos.mantissa())).map(Reading::Instant).ok_or(NoTime::OutOfRange)
     }
 }
 
@@ -130,15 +210,14 @@ pub fn check_pattern(pattern: &str) -> Result<(), String> {
 pub fn read_pattern(pattern: &str, text: &str) -> Result<Reading, NoTime> {
     let parts = BrokenDownTime::parse(pattern, text).map_err(|_| NoTime::Unreadable)?;
     let instant = if parts.timestamp().is_some() || parts.offset().is_some() {
-        parts.to_timestamp()
-    } else if parts.iana_time_zone().is_some() {
-        parts.to_zoned_datetime().map(|zoned| zoned.timestamp())
+        Moment::from_nanos(parts.to_timestamp().map_err(|_| NoTime::Unreadable)?.as_nanosecond())
     } else {
-        let local = parts.to_datetime().map_err(|_| NoTime::Unreadable)?;
-        return Moment::from_civil(local).map(Reading::Local).ok_or(NoTime::OutOfRange);
+        let local = Moment::from_civil(parts.to_datetime().map_err(|_| NoTime::Unreadable)?);
+        let local = local.ok_or(NoTime::OutOfRange)?;
+        let Some(name) = parts.iana_time_zone() else { return Ok(Reading::Local(local)) };
+        local.to_utc(&zone(name).ok_or(NoTime::Unreadable)?)
     };
-    let nanos = instant.map_err(|_| NoTime::Unreadable)?.as_nanosecond();
-    Moment::from_nanos(nanos).map(Reading::Instant).ok_or(NoTime::OutOfRange)
+    instant.map(Reading::Instant).ok_or(NoTime::OutOfRange)
 }
 
 /// Reads event times as a source's `time_format` and `time_zone` say.
@@ -166,7 +245,7 @@ impl TimeParser {
         let (moment, assumed_zone) = match (self.format.read(value), &self.zone) {
             (Ok(Reading::Instant(moment)), _) => (Some(moment), false),
             (Ok(Reading::Local(moment)), None) => (Some(moment), true),
-            (Ok(Reading::Local(moment)), Some(zone)) => (moment.to_utc(zone, Repeated::First), true),
+            (Ok(Reading::Local(moment)), Some(zone)) => (moment.to_utc(zone), true),
             (Err(why), _) => return Err(self.explain(value, why)),
         };
         let moment = moment.ok_or_else(|| self.explain(value, NoTime::OutOfRange))?;
@@ -176,7 +255,7 @@ impl TimeParser {
     /// What [`Self::parse`] makes of a whole number, if it is an epoch number that is in range.
     #[inline(always)]
     pub fn parse_count(&self, count: i64) -> Option<EventTime> {
-        let moment = self.format.read_count(count).filter(|_| !matches!(self.format, TimeFormat::Pattern(_)))?;
+        let moment = self.format.read_count(count).ok().filter(|_| !matches!(self.format, TimeFormat::Pattern(_)))?;
         Some(EventTime(moment.millis()))
     }
 
@@ -186,8 +265,12 @@ impl TimeParser {
         match (why, &self.format) {
             _ if value.is_null() => "the time is missing or null".to_owned(),
             (NoTime::OutOfRange, _) => format!("{found} is a time outside the years 0 to 9999; check time_format"),
+            (NoTime::Ambiguous, _) => format!(
+                "{found} could be a date or an epoch number; set time_format to a pattern such as \"%Y%m%d\", or to a \
+                 unit such as \"epoch_s\""
+            ),
             (_, TimeFormat::Auto) => format!(
-                "{found} is neither an RFC 3339 time nor an epoch number; for another layout, set time_format to a \
+                "{found} is neither an ISO 8601 time nor an epoch number; for another layout, set time_format to a \
                  pattern such as \"%d/%m/%Y %H:%M:%S\""
             ),
             (_, TimeFormat::Pattern(pattern)) => format!("{found} does not match time_format {pattern:?}"),

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::decimal::Decimal;
+use super::decimal::{Decimal, Rounding};
 use super::interval::Interval;
 use super::json;
 use super::moment::Moment;
@@ -153,6 +153,15 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The same, for computing: a number with more decimal places than a decimal has is rounded.
+    #[inline]
+    pub fn rounded_decimal(&self, rounding: Rounding) -> Option<Decimal> {
+        self.as_decimal().or_else(|| match self {
+            Self::Digits(digits) => Written::parse(digits.as_bytes())?.rounded(rounding),
+            _ => None,
+        })
+    }
+
     pub fn write_json(&self, out: &mut Vec<u8>) {
         match self {
             Self::Text(text) => json::write_string(text, out),
@@ -201,7 +210,7 @@ impl<'a> Value<'a> {
     pub fn total_cmp(&self, other: &Value<'_>) -> Ordering {
         match (self, other) {
             (Self::Int(left), Value::Int(right)) => left.cmp(right),
-            (Self::Text(left), Value::Text(right)) => text_order(left).cmp(&text_order(right)),
+            (Self::Text(left), Value::Text(right)) => compare_texts(left, right),
             (Self::Bool(left), Value::Bool(right)) => left.cmp(right),
             (Self::Bytes(left), Value::Bytes(right)) => left.cmp(right),
             (Self::Time(left), Value::Time(right)) => left.cmp(right),
@@ -209,7 +218,7 @@ impl<'a> Value<'a> {
             _ if self.rank() != other.rank() => self.rank().cmp(&other.rank()),
             (Self::Json(left), Value::Json(right)) => compare_json(left, right),
             _ if self.is_number() => compare_numbers(self, other),
-            _ => text_order(&self.to_text()).cmp(&text_order(&other.to_text())),
+            _ => compare_texts(&self.to_text(), &other.to_text()),
         }
     }
 
@@ -226,12 +235,16 @@ impl<'a> Value<'a> {
     }
 }
 
-/// Byte order, but for the `Z` of a time as we write it, which would put `.000Z` after `.000001Z`.
+/// Byte order, but texts that hold times go in the order of those times: bytes would put `.000Z` after `.000001Z`.
 #[inline]
-fn text_order(text: &str) -> (&[u8], bool) {
-    match text.as_bytes() {
-        [time @ .., b'Z'] if matches!(time.len(), 23 | 26 | 29) && time[10] == b'T' && time[19] == b'.' => (time, true),
-        other => (other, false),
+fn compare_texts(left: &str, right: &str) -> Ordering {
+    // Among other texts a time sorts as it is written in UTC, which keeps the order transitive.
+    let written = |moment: Moment| Value::LocalTime(moment).to_text().into_owned();
+    match (Moment::in_text(left), Moment::in_text(right)) {
+        (None, None) => left.cmp(right),
+        (Some(first), Some(second)) => first.cmp(&second).then_with(|| left.cmp(right)),
+        (Some(moment), None) => written(moment).as_str().cmp(right),
+        (None, Some(moment)) => left.cmp(&written(moment)),
     }
 }
 

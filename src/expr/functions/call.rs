@@ -89,6 +89,10 @@ impl<'a> Call<'a, '_> {
         Ok(convert::decimal(&self.value(index)?)?)
     }
 
+    pub fn float(&self, index: usize) -> Result<f64, Stop> {
+        Ok(convert::float(&self.value(index)?)?)
+    }
+
     pub fn moment(&self, index: usize) -> Result<Moment, Stop> {
         Ok(convert::moment(&self.value(index)?)?)
     }

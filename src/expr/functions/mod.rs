@@ -17,6 +17,7 @@ use regex::Regex;
 use super::eval::{Evaluated, Scope};
 use super::node::Node;
 use super::{CompileError, EvalError, aggregate};
+use crate::model::time::TimeFormat;
 use crate::model::value::Value;
 use call::{Call, Outcome, Stop};
 pub use encoding::decode_hex;
@@ -53,6 +54,7 @@ pub enum Prepared {
     Nothing,
     Regex(Regex),
     Zone(TimeZone),
+    TimeFormat(TimeFormat),
 }
 
 const fn function(names: &'static [&'static str], parameters: &'static str, run: Run) -> Function {
@@ -116,7 +118,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 
 /// The function behind a piece of syntax.
 pub fn builtin(name: &str) -> &'static Function {
-    all().find(|function| function.name() == name).expect("syntax is lowered only to functions that exist")
+    all().find(|function| function.names.contains(&name)).expect("syntax is lowered only to functions that exist")
 }
 
 /// The function with this name, in lower case.

@@ -2,9 +2,9 @@
 
 use super::call::{Call, Outcome, fail};
 use super::{Function, function};
-use crate::expr::EvalError;
 use crate::expr::arithmetic::Arithmetic;
-use crate::model::decimal::{Decimal, Rounding};
+use crate::expr::{EvalError, convert};
+use crate::model::decimal::{Decimal, MAX_DIGITS, Rounding, power_of_ten};
 use crate::model::number;
 use crate::model::value::Value;
 
@@ -15,7 +15,9 @@ pub const FUNCTIONS: &[Function] = &[
     function(&["&"], "left, right", |call| Ok(Value::Int(call.integer(0)? & call.integer(1)?))),
     function(&["|"], "left, right", |call| Ok(Value::Int(call.integer(0)? | call.integer(1)?))),
     function(&["abs"], "number", |call| Ok(call.decimal(0)?.abs().into())),
-    function(&["sign"], "number", |call| Ok(Value::Int(call.decimal(0)?.mantissa().signum() as i64))),
+    function(&["sign"], "number", |call| {
+        Ok(Value::Int(convert::number(&call.value(0)?)?.total_cmp(&Value::Int(0)) as i64))
+    }),
     function(&["round"], "number[, places]", |call| round(call, Rounding::HalfAwayFromZero)),
     function(&["round_even"], "number[, places]", |call| round(call, Rounding::HalfEven)),
     function(&["trunc"], "number[, places]", |call| round(call, Rounding::TowardZero)),
@@ -42,7 +44,7 @@ pub const FUNCTIONS: &[Function] = &[
     function(&["asin"], "number", |call| float(call, f64::asin)),
     function(&["acos"], "number", |call| float(call, f64::acos)),
     function(&["atan"], "number", |call| float(call, f64::atan)),
-    function(&["atan2"], "y, x", |call| approximate(call.decimal(0)?.to_f64().atan2(call.decimal(1)?.to_f64()))),
+    function(&["atan2"], "y, x", |call| approximate(call.float(0)?.atan2(call.float(1)?))),
 ];
 
 fn exact(result: Option<Decimal>) -> Outcome<'static> {
@@ -50,7 +52,8 @@ fn exact(result: Option<Decimal>) -> Outcome<'static> {
 }
 
 fn round<'a>(call: &Call<'a, '_>, rounding: Rounding) -> Outcome<'a> {
-    exact(call.decimal(0)?.round(if call.has(1) { call.integer(1)? } else { 0 }, rounding))
+    let number = convert::rounded_decimal(&call.value(0)?, rounding)?;
+    exact(number.round(if call.has(1) { call.integer(1)? } else { 0 }, rounding))
 }
 
 fn approximate(result: f64) -> Outcome<'static> {
@@ -61,27 +64,38 @@ fn approximate(result: f64) -> Outcome<'static> {
 }
 
 fn float<'a>(call: &Call<'a, '_>, compute: fn(f64) -> f64) -> Outcome<'a> {
-    approximate(compute(call.decimal(0)?.to_f64()))
+    approximate(compute(call.float(0)?))
 }
 
 fn log<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     if !call.has(1) {
         return float(call, f64::log10);
     }
-    let (base, number) = (call.decimal(0)?.to_f64(), call.decimal(1)?.to_f64());
+    let (base, number) = (call.float(0)?, call.float(1)?);
     approximate(if base > 0.0 && base != 1.0 && number > 0.0 { number.log(base) } else { f64::NAN })
 }
 
-/// In decimals for a whole exponent, and in floats for any other.
+/// In decimals for a whole exponent, and in floats for any other or where decimals are too short.
 fn power<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
-    let (base, exponent) = (call.decimal(0)?, call.decimal(1)?);
-    if base.is_zero() && exponent.mantissa() < 0 {
-        return Err(EvalError::division_by_zero().into());
+    let (base, exponent) = (call.value(0)?, call.value(1)?);
+    let (base, exponent) = (convert::number(&base)?, convert::number(&exponent)?);
+    if let Some((base, exponent)) = base.as_decimal().zip(exponent.as_decimal().and_then(Decimal::to_i64))
+        && let Some(result) = whole_power(base, exponent)
+    {
+        return Ok(result.into());
     }
-    let Some(exponent) = exponent.to_i64() else { return approximate(base.to_f64().powf(exponent.to_f64())) };
+    match (convert::float(&base)?, convert::float(&exponent)?) {
+        (0.0, ..0.0) => Err(EvalError::division_by_zero().into()),
+        (base, exponent) => approximate(base.powf(exponent)),
+    }
+}
+
+fn whole_power(base: Decimal, exponent: i64) -> Option<Decimal> {
     let raised = (0..u64::BITS).rev().try_fold(Decimal::from(1), |result, bit| {
         let squared = result.times(result)?;
         if exponent.unsigned_abs() >> bit & 1 == 1 { squared.times(base) } else { Some(squared) }
-    });
-    exact(if exponent < 0 { raised.and_then(|raised| Decimal::from(1).divided_by(raised)) } else { raised })
+    })?;
+    // A divisor that was rounded at its last decimal place may have few digits left.
+    let is_short = raised.scale() == MAX_DIGITS && raised.mantissa().abs() < power_of_ten(FLOAT_DIGITS as u32 + 2);
+    if exponent < 0 { Decimal::from(1).divided_by(raised).filter(|_| !is_short) } else { Some(raised) }
 }

@@ -6,10 +6,11 @@ use jiff::tz::TimeZone;
 
 use super::call::{Call, Outcome, Stop, expected, fail};
 use super::{Function, Prepared, function, template};
+use crate::expr::cast::Type;
 use crate::expr::{EvalError, convert};
 use crate::model::decimal::Decimal;
 use crate::model::interval::{self, Interval};
-use crate::model::moment::{DAY_SECONDS, Moment, Repeated, SECOND_NANOS};
+use crate::model::moment::{DAY_SECONDS, Moment, SECOND_NANOS};
 use crate::model::time::{self, Reading, TimeFormat};
 use crate::model::value::Value;
 
@@ -19,11 +20,16 @@ pub const FUNCTIONS: &[Function] = &[
     function(&["date_part"], "part, time[, zone]", date_part)
         .prepared_by(|call| check_then_zone(call, 0, |name| part_of_time(name, sample(), sample()).map(drop))),
     function(&["date_bin"], "stride, time[, origin]", date_bin),
-    function(&["timezone"], "zone, time", at_time_zone).prepared_by(|call| zone(call, 0).map(Prepared::Zone)),
+    function(&["timezone"], "zone, time", |call| at_time_zone(call, call.value(1)?))
+        .prepared_by(|call| zone(call, 0).map(Prepared::Zone)),
+    // `x::timestamp AT TIME ZONE` is one call, because the canonical text that checkpoints hold has no cast in it.
+    function(&["timezone", "TIMESTAMP AT TIME ZONE"], "zone, time", |call| {
+        at_time_zone(call, Type::Timestamp { zoned: false }.cast(call.value(1)?)?)
+    })
+    .prepared_by(|call| zone(call, 0).map(Prepared::Zone)),
     function(&["to_timestamp"], "value[, format]", to_timestamp).prepared_by(check_format),
     function(&["to_date", "date"], "value[, format]", |call| {
-        let (Reading::Instant(moment) | Reading::Local(moment)) = read(call)?;
-        Ok(Value::Date(moment.midnight()))
+        Ok(Value::Date(if call.has(1) { read(call)?.midnight() } else { convert::date(&call.value(0)?)? }))
     })
     .prepared_by(check_format),
     function(&["to_char", "strftime"], "time, format[, zone]", to_char).prepared_by(|call| {
@@ -70,15 +76,15 @@ fn locate(value: &Value<'_>, zone: &TimeZone) -> Result<(Moment, Moment), Stop> 
     match convert::reading(value)? {
         Reading::Instant(moment) | Reading::Local(moment) if *zone == TimeZone::UTC => Ok((moment, moment)),
         Reading::Instant(instant) => Ok((instant, in_range(instant.to_local(zone))?)),
-        Reading::Local(local) => Ok((in_range(local.to_utc(zone, Repeated::Second))?, local)),
+        Reading::Local(local) => Ok((in_range(local.to_utc(zone))?, local)),
     }
 }
 
-fn at_time_zone<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
+fn at_time_zone<'a>(call: &Call<'a, '_>, time: Value<'a>) -> Outcome<'a> {
     let zone = zone(call, 0)?;
-    Ok(match convert::reading(&call.value(1)?)? {
+    Ok(match convert::reading(&time)? {
         Reading::Instant(instant) => Value::LocalTime(in_range(instant.to_local(&zone))?),
-        Reading::Local(local) => Value::Time(in_range(local.to_utc(&zone, Repeated::Second))?),
+        Reading::Local(local) => Value::Time(in_range(local.to_utc(&zone))?),
     })
 }
 
@@ -104,14 +110,15 @@ fn date_trunc<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
             Moment::from_date(year, month - (month - 1) % months, 1)
         }
     })?;
-    if matches!(time, Value::LocalTime(_)) && !call.has(2) {
-        return Ok(Value::LocalTime(start));
+    // PostgreSQL takes a date for an instant here.
+    if !call.has(2) && !matches!(time, Value::Date(_)) {
+        return Ok(convert::reading(&time)?.moved_to(start));
     }
     // Keeping the offset keeps apart the two hours that share a name when the clocks go back.
     let keeps_offset = !call.has(2) || (unit.months == 0 && unit.micros < interval::DAY);
     Ok(Value::Time(in_range(match keeps_offset {
         true => start.plus_seconds(instant.seconds() - local.seconds()),
-        false => start.to_utc(&zone, Repeated::First),
+        false => start.day_start(&zone),
     })?))
 }
 
@@ -121,8 +128,8 @@ fn date_bin<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
         return fail("the stride must be above zero, with no months or years");
     }
     let origin = if call.has(2) { call.moment(2)?.nanos() } else { 0 };
-    let start = in_range(floor(convert::moment(&time)?, origin, stride.micros))?;
-    Ok(if matches!(time, Value::LocalTime(_)) { Value::LocalTime(start) } else { Value::Time(start) })
+    let reading = convert::reading(&time)?;
+    Ok(reading.moved_to(in_range(floor(reading.moment(), origin, stride.micros))?))
 }
 
 fn date_part<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
@@ -190,36 +197,49 @@ fn part_of_interval(name: &str, length: Interval) -> Outcome<'static> {
     }
 }
 
-fn check_format(call: &Call<'_, '_>) -> Result<Prepared, Stop> {
-    if call.has(1) {
-        time::check_pattern(&template::to_pattern(&call.text(1)?)).or_else(fail)?;
+/// A unit as `time_format` names it, a strftime pattern or a template.
+fn time_format(format: &str) -> Result<TimeFormat, Stop> {
+    if format.starts_with("epoch_") {
+        return TimeFormat::parse(format).or_else(|_| expected("epoch_s, epoch_ms, epoch_us or epoch_ns", format));
     }
-    Ok(Prepared::Nothing)
+    Ok(TimeFormat::Pattern(template::to_pattern(format).into_owned()))
 }
 
-/// The first argument, in the format that the second gives if there is one.
-fn read(call: &Call<'_, '_>) -> Result<Reading, Stop> {
-    let value = call.value(0)?;
+fn check_format(call: &Call<'_, '_>) -> Result<Prepared, Stop> {
     if !call.has(1) {
-        return Ok(convert::reading(&value)?);
+        return Ok(Prepared::Nothing);
     }
-    let format = call.text(1)?;
-    let reading = time::read_pattern(&template::to_pattern(&format), &value.to_text());
-    reading.or_else(|_| fail(format!("{} is not a time in the format given", value.describe())))
+    let format = time_format(&call.text(1)?)?;
+    if let TimeFormat::Pattern(pattern) = &format {
+        time::check_pattern(pattern).or_else(fail)?;
+    }
+    Ok(Prepared::TimeFormat(format))
+}
+
+/// The first argument, in the format that the second gives.
+fn read(call: &Call<'_, '_>) -> Result<Moment, Stop> {
+    let value = call.value(0)?;
+    let reading = match call.prepared {
+        Prepared::TimeFormat(format) => format.read(&value),
+        _ => time_format(&call.text(1)?)?.read(&value),
+    };
+    reading.map(Reading::moment).or_else(|_| fail(format!("{} is not a time in the format given", value.describe())))
 }
 
 fn to_timestamp<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
+    if call.has(1) {
+        return read(call).map(Value::Time);
+    }
     let value = call.value(0)?;
-    let (Reading::Instant(moment) | Reading::Local(moment)) = match convert::number(&value) {
-        Ok(seconds) if !call.has(1) => TimeFormat::EpochS.read(&seconds).or_else(|_| {
-            fail(format!(
-                "{} is out of range for seconds; CAST(x AS timestamp) also reads finer units",
-                value.describe()
-            ))
+    let reading = match (Reading::of(&value), convert::number(&value)) {
+        (Ok(written @ Reading::Local(_)), _) => written,
+        (_, Ok(seconds)) => TimeFormat::EpochS.read(&seconds).or_else(|_| {
+            let found = value.describe();
+            fail(format!("{found} is out of range for seconds; name its unit, as in to_timestamp(x, 'epoch_ms')"))
         })?,
-        _ => read(call)?,
+        _ => convert::reading(&value)?,
     };
-    Ok(Value::Time(moment))
+    Ok(Value::Time(reading.moment()))
 }
 
 fn broken_down(instant: Moment, zone: TimeZone) -> Result<BrokenDownTime, Stop> {

@@ -79,6 +79,7 @@ fn canonical_text_is_fixed() {
     for (spellings, canonical) in [
         (["a.b[0]+1.50*-c", "( \"a\".b [0] ) + (1.50 * - c)"], r#"+(index("a"."b",0),*(1.50,-("c")))"#),
         (["a!='it''s' and not b", "a <> 'it''s' AND NOT (b)"], r#"and(<>("a",'it''s'),not("b"))"#),
+        (["a::timestamp at time zone 'UTC'", "timezone('UTC', a)"], r#"timezone('UTC',"a")"#),
         (["CEILING(a::int4)", "ceil(cast(a as INTEGER))"], r#"ceil(cast<integer>("a"))"#),
         (
             ["a not like 'x' or a in (1+1)", "NOT a LIKE 'x' OR a IN (1 + 1)"],
