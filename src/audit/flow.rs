@@ -121,7 +121,7 @@ fn pass(pipeline: &Pipeline<'_>, step: StepId, stage: StageId, is_shuffled: bool
                 MapBase::Input => (&[][..], None),
             };
             let mut exprs = select.iter().chain(&map.set).map(|(_, expr)| expr).chain(value);
-            exprs.all(|expr| !expr.text().contains("revision") && !expr.text().contains("kafka_value"))
+            exprs.all(|expr| !expr.reads().sees("revision"))
         });
         if !keeps_the_last {
             let revised = &plan.steps[*revised].name;

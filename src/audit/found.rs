@@ -13,7 +13,7 @@ use super::table::Table;
 use super::targets::{TargetId, Targets};
 use super::topics;
 use crate::daemon::start::patiently;
-use crate::engine::dead_letter::{COMPONENT, ERROR, OFFSET, OMITTED, PARTITION, REASON, Reason, TOPIC};
+use crate::engine::dead_letter::{COMPONENT, OFFSET, OMITTED, PARTITION, REASON, Reason, TOPIC};
 use crate::kafka::Cluster;
 use crate::kafka::cluster::{Config, Inspection};
 use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
@@ -32,7 +32,7 @@ pub struct Found<'p> {
     pub refused: HashMap<u128, u64>,
     /// How many records each sink refused.
     pub refusals: BTreeMap<String, u64>,
-    /// The origins of the records that were too far ahead of the clock when they were read.
+    /// The origins of the records that were set aside for their event time, which may have been ahead of the clock.
     pub ahead: HashSet<u128>,
 }
 
@@ -87,16 +87,15 @@ pub fn read<'p>(
 
 impl Found<'_> {
     fn learn_from(&mut self, letter: Item<'_>) {
-        let [reason, error, component, topic, partition, offset] = [REASON, ERROR, COMPONENT, TOPIC, PARTITION, OFFSET]
-            .map(|name| {
-                letter.headers.last(name.as_bytes()).and_then(|text| str::from_utf8(text).ok()).unwrap_or_default()
-            });
+        let [reason, component, topic, partition, offset] = [REASON, COMPONENT, TOPIC, PARTITION, OFFSET].map(|name| {
+            letter.headers.last(name.as_bytes()).and_then(|text| str::from_utf8(text).ok()).unwrap_or_default()
+        });
         let origin = Origin { topic, partition: partition.parse().unwrap_or(-1), offset: offset.parse().unwrap_or(-1) };
         if reason == Reason::Sink.name() {
             *self.refusals.entry(component.into()).or_default() += 1;
             let keys = refusal_keys(component, &Record { value: letter.value, origin, ..Record::default() });
             *self.refused.entry(keys[usize::from(letter.headers.last(OMITTED.as_bytes()).is_some())]).or_default() += 1;
-        } else if reason == Reason::EventTime.name() && error.contains("`max_ahead`") {
+        } else if reason == Reason::EventTime.name() {
             self.ahead.insert(origin_key(origin));
         }
     }

@@ -8,6 +8,7 @@ use super::compare::{self, Finding, Tally};
 use super::doubts::{Doubts, Evidence};
 use super::mark::Marks;
 use super::targets::{Rule, Targets};
+use crate::config::wording::counted;
 use crate::plan::DEAD_LETTERS;
 use crate::plan::sink::SinkKind;
 use crate::worker::Failure;
@@ -20,7 +21,13 @@ pub struct Report {
     pipeline: String,
     /// Records recomputed from.
     records: u64,
+    /// Results that agree or that are among the differences.
+    judged: u64,
     pub differences: u64,
+    /// Results that do not agree, and yet prove no fault.
+    unjudged: u64,
+    /// Those of them that differ where the content cannot be recomputed, so that a fault would look the same.
+    pub inconclusive: u64,
     sinks: Vec<Verdict>,
 }
 
@@ -34,6 +41,8 @@ struct Verdict {
     repeated: u64,
     different: u64,
     unexpected: u64,
+    unjudged: u64,
+    inconclusive: u64,
     examples: Vec<Example>,
     not_judged: Vec<String>,
     /// Whether `agreed` counts keys and not records.
@@ -88,7 +97,7 @@ impl Report {
             let mut tally = tallies[id].clone();
             let mut doubts = evidence.doubts(targets, id, &tallies);
             doubts.loose = doubts.loose.or(marks.blurred.get(&id).map(ToString::to_string));
-            verdict.not_judged.extend(weigh(&mut tally, target.rule, doubts, most));
+            verdict.weigh(&mut tally, target.rule, doubts, most);
             if let Some(skipped) =
                 evidence.found.tables.get(&id).map(|table| table.skipped()).filter(|names| !names.is_empty())
             {
@@ -98,6 +107,7 @@ impl Report {
         }
         let strange = evidence.found.strange_letters;
         letters.found += strange;
+        letters.unjudged += strange;
         letters.not_judged.extend((strange > 0).then(|| format!("{strange} that name no component of this file")));
         for sink in plan.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Http(_))) {
             let not_judged = vec!["all of it: an HTTP endpoint cannot be read back".into()];
@@ -109,12 +119,16 @@ impl Report {
             });
         }
         sinks.push(letters);
-        let differences = sinks.iter().flat_map(Verdict::counts).map(|(_, count)| count).sum();
+        let sum = |count: fn(&Verdict) -> u64| sinks.iter().map(count).sum::<u64>();
+        let differences: u64 = sinks.iter().flat_map(Verdict::counts).map(|(_, count)| count).sum();
         Ok(Self {
             version: VERSION,
             pipeline: plan.name.clone(),
             records: evidence.read.records.iter().sum(),
+            judged: sum(|verdict| verdict.agreed) + differences,
             differences,
+            unjudged: sum(|verdict| verdict.unjudged),
+            inconclusive: sum(|verdict| verdict.inconclusive),
             sinks,
         })
     }
@@ -129,62 +143,67 @@ fn place_of(kind: &SinkKind) -> String {
     }
 }
 
-/// Takes out of a tally the differences that have an honest reason, and says what was not judged.
-fn weigh(tally: &mut Tally, rule: Rule, doubts: Doubts, most: usize) -> Vec<String> {
-    let mut notes = Vec::new();
-    for (count, what) in [
-        (tally.waiting, "that are in files not yet finished"),
-        (tally.changing, "that changed during the audit"),
-        (tally.raced, "that depend on which of several unlike copies a dedup kept"),
-    ] {
-        notes.extend((count > 0).then(|| format!("{count} {what}")));
-    }
-    let absent_first = doubts.absent.iter().find(|(_, most)| *most > 0).map(|(why, _)| why.clone());
-    if rule == Rule::Each && (absent_first.is_some() || doubts.surplus.is_some()) {
-        // The two halves of a pair may have nothing to do with each other.
-        let pairs = tally.cases.remove(&Finding::Different).unwrap_or_default();
-        let halves = pairs.examples.iter();
-        tally.add(
-            Finding::Missing,
-            pairs.count,
-            halves.clone().map(|&pair| compare::Example { found: None, ..pair }),
-            most,
-        );
-        tally.add(
-            Finding::Unexpected,
-            pairs.count,
-            halves.map(|&pair| compare::Example { expected: None, ..pair }),
-            most,
-        );
-    }
-    let mut excuse = |findings: &[Finding], mut room: u64, why: &str| {
-        let mut parts = Vec::new();
-        for finding in findings {
-            let Some(cases) = tally.cases.get_mut(finding) else { continue };
-            let count = cases.count.min(room);
-            (cases.count, room) = (cases.count - count, room - count);
-            parts.extend((count > 0).then(|| format!("{count} {}", word(*finding))));
-        }
-        tally.cases.retain(|_, cases| cases.count > 0);
-        notes.extend((!parts.is_empty()).then(|| format!("{}: {why}", parts.join(", "))));
-    };
-    if let Some(why) = &doubts.loose {
-        excuse(&[Finding::Missing, Finding::Repeated, Finding::Different, Finding::Unexpected], u64::MAX, why);
-    }
-    doubts.absent.iter().for_each(|(why, most)| excuse(&[Finding::Missing, Finding::Different], *most, why));
-    if let Some(why) = &doubts.surplus {
-        let findings = [Finding::Unexpected, Finding::Different, Finding::Repeated];
-        excuse(&findings[..if doubts.repeats { 3 } else { 2 }], u64::MAX, why);
-    }
-    if !tally.has_differences() {
-        let (least, most) = doubts.written;
-        tally.add(Finding::Missing, least.saturating_sub(tally.found + tally.staged), [], 0);
-        tally.add(Finding::Repeated, tally.found.saturating_sub(most), [], 0);
-    }
-    notes
-}
-
 impl Verdict {
+    /// Takes out of a tally the differences that have an honest reason, and notes what was not judged.
+    fn weigh(&mut self, tally: &mut Tally, rule: Rule, doubts: Doubts, most: usize) {
+        let notes = &mut self.not_judged;
+        for (count, what) in [
+            (tally.waiting, "that are in files not yet finished"),
+            (tally.changing, "that changed during the audit"),
+            (tally.raced, "that depend on which of several unlike copies a dedup kept"),
+        ] {
+            notes.extend((count > 0).then(|| format!("{count} {what}")));
+            self.unjudged += count;
+        }
+        let absent_first = doubts.absent.iter().find(|(_, most)| *most > 0).map(|(why, _)| why.clone());
+        if rule == Rule::Each && (absent_first.is_some() || doubts.surplus.is_some()) {
+            // The two halves of a pair may have nothing to do with each other.
+            let pairs = tally.cases.remove(&Finding::Different).unwrap_or_default();
+            let halves = pairs.examples.iter();
+            tally.add(
+                Finding::Missing,
+                pairs.count,
+                halves.clone().map(|&pair| compare::Example { found: None, ..pair }),
+                most,
+            );
+            tally.add(
+                Finding::Unexpected,
+                pairs.count,
+                halves.map(|&pair| compare::Example { expected: None, ..pair }),
+                most,
+            );
+        }
+        let mut excuse = |findings: &[Finding], most: u64, why: &str| {
+            let (mut parts, mut room) = (Vec::new(), most);
+            for finding in findings {
+                let Some(cases) = tally.cases.get_mut(finding) else { continue };
+                let count = cases.count.min(room);
+                (cases.count, room) = (cases.count - count, room - count);
+                parts.extend((count > 0).then(|| format!("{count} {}", word(*finding))));
+            }
+            tally.cases.retain(|_, cases| cases.count > 0);
+            notes.extend((!parts.is_empty()).then(|| format!("{}: {why}", parts.join(", "))));
+            self.unjudged += most - room;
+            most - room
+        };
+        if let Some(why) = &doubts.loose {
+            self.inconclusive +=
+                excuse(&[Finding::Missing, Finding::Repeated, Finding::Different, Finding::Unexpected], u64::MAX, why);
+        }
+        for (why, most) in &doubts.absent {
+            excuse(&[Finding::Missing, Finding::Different], *most, why);
+        }
+        if let Some(why) = &doubts.surplus {
+            let findings = [Finding::Unexpected, Finding::Different, Finding::Repeated];
+            excuse(&findings[..if doubts.repeats { 3 } else { 2 }], u64::MAX, why);
+        }
+        if !tally.has_differences() {
+            let (least, most) = doubts.written;
+            tally.add(Finding::Missing, least.saturating_sub(tally.found + tally.staged), [], 0);
+            tally.add(Finding::Repeated, tally.found.saturating_sub(most), [], 0);
+        }
+    }
+
     fn add(&mut self, tally: &Tally, marks: &Marks, most: usize) -> Result<(), Failure> {
         self.wants_examples = most > 0;
         self.found += tally.found;
@@ -255,12 +274,21 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.sinks.iter().try_for_each(|verdict| verdict.fmt(out))?;
         let is_whole = self.sinks.iter().all(|verdict| verdict.not_judged.is_empty());
-        let outcome = match self.differences {
-            0 if is_whole => "no difference".into(),
-            0 => "no difference in what could be judged".into(),
-            1 => "1 difference".into(),
-            count => format!("{count} differences"),
+        let Self { pipeline, records, judged, unjudged, .. } = self;
+        let outcome = match (self.differences, unjudged) {
+            (0, 0) if *judged == 0 => "nothing was compared".into(),
+            (0, 0) if is_whole => "no difference".into(),
+            (0, 0) => "those agree, but not all could be compared".into(),
+            (0, _) => format!("{unjudged} do not agree and could not be judged"),
+            (count, 0) => counted(count as usize, "difference"),
+            (count, _) => {
+                format!("{}, and {unjudged} more that could not be judged", counted(count as usize, "difference"))
+            }
         };
-        write!(out, "{}: {outcome}, from {} source records", self.pipeline, self.records)
+        write!(
+            out,
+            "{pipeline}: judged {judged} of {} results, from {records} source records: {outcome}",
+            judged + unjudged
+        )
     }
 }

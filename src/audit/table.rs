@@ -105,7 +105,7 @@ impl<'p> Table<'p> {
     fn is_revision(&self, name: &str) -> bool {
         let mut columns = self.config.columns.iter();
         match columns.find(|(column, _)| column.eq_ignore_ascii_case(name)) {
-            Some((_, expr)) => expr.text().contains("revision") || expr.text().contains("kafka_value"),
+            Some((_, expr)) => expr.reads().sees("revision"),
             None => name == "revision",
         }
     }

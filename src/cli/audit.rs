@@ -60,7 +60,12 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         report.to_string()
     })?;
     match report.differences {
-        0 => Ok(()),
+        0 if report.inconclusive == 0 => Ok(()),
+        0 => Err(Failure::Unfit(format!(
+            "the audit is inconclusive: {} differ where the content cannot be recomputed\n  \
+             fix: check them in another way; each \"not judged\" line gives the cause",
+            report.inconclusive
+        ))),
         _ => Err(Failure::Failed(
             "the sinks differ from the recomputation\n  fix: if others write to a sink or remove from it, say so with --shared or --pruned".into(),
         )),

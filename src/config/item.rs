@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use toml::de::DeValue;
 
-use super::Document;
 use super::wording::quoted;
+use super::{Document, FieldUse, Span};
+use crate::expr::Reads;
 use crate::model::problem::Severity;
 
 #[derive(Clone)]
@@ -48,6 +49,21 @@ impl<'a> Item<'a> {
 
     pub fn error(&self, what: impl Into<String>, fix: impl Into<String>) {
         self.report(Severity::Error, what.into(), fix.into());
+    }
+
+    pub fn error_at(&self, span: &Span, what: impl Into<String>, fix: impl Into<String>) {
+        self.document.report(Severity::Error, span.line, &span.key, what.into(), fix.into());
+    }
+
+    /// Notes what an expression in this value reads, for the checks that need the whole graph.
+    pub fn note_reads(&self, reads: Reads) {
+        let span = Span { key: self.key.clone(), line: self.document.line_at(self.position) };
+        self.document.uses.borrow_mut().push(FieldUse { span, reads });
+    }
+
+    /// All that was noted since the last call.
+    pub fn take_uses(&self) -> Vec<FieldUse> {
+        self.document.uses.take()
     }
 
     /// Reports an error and stands in for the value.

@@ -7,6 +7,7 @@ pub mod encoding;
 mod item;
 mod json;
 pub mod keys;
+mod known_fields;
 mod scalar;
 pub mod schema;
 mod table;
@@ -18,8 +19,10 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
+use crate::expr::Reads;
 use crate::model::problem::{Problem, Severity};
 pub use item::Item;
+pub use known_fields::KnownFields;
 pub use table::Table;
 
 /// The largest pipeline file, and the largest file that `${file:}` takes in.
@@ -31,6 +34,20 @@ pub trait Environment {
     fn read(&self, path: &Path) -> std::io::Result<Vec<u8>>;
 }
 
+/// A place in the file.
+#[derive(Clone, Debug)]
+pub struct Span {
+    /// The whole path of a key, such as `steps.totals.size`.
+    pub key: String,
+    pub line: usize,
+}
+
+/// What one expression in the file reads.
+pub struct FieldUse {
+    pub span: Span,
+    pub reads: Reads,
+}
+
 /// One file being read, and the problems found in it so far.
 pub struct Document<'a> {
     path: &'a Path,
@@ -40,11 +57,13 @@ pub struct Document<'a> {
     /// Where each newline is.
     newlines: Vec<usize>,
     problems: RefCell<Vec<Problem>>,
+    /// Of the expressions in the source, step or sink that is being read.
+    uses: RefCell<Vec<FieldUse>>,
 }
 
 impl<'a> Document<'a> {
     pub fn new(path: &'a Path, env: &'a dyn Environment, is_unneeded: fn(&str) -> bool) -> Self {
-        Self { path, env, is_unneeded, newlines: Vec::new(), problems: RefCell::default() }
+        Self { path, env, is_unneeded, newlines: Vec::new(), problems: RefCell::default(), uses: RefCell::default() }
     }
 
     /// Parses the file and hands its top level to `build`. Gives the result if there was no error, and every

@@ -148,10 +148,11 @@ impl Item<'_> {
 
     pub fn path(&self) -> Option<PathBuf> {
         let text = self.text()?;
-        if text.is_empty() {
-            return self.refuse("the path is empty", "give a path, or leave the key out");
+        match check_local_path(&text) {
+            Ok(()) => Some(self.beside_file(&text)),
+            // The text is not shown, in case it is a URL with a password in it.
+            Err((what, fix)) => self.refuse(what, fix),
         }
-        Some(self.beside_file(&text))
     }
 
     /// What a file holds. The error is what is wrong, to follow "the file", and the fix.
@@ -163,6 +164,32 @@ impl Item<'_> {
     pub fn beside_file(&self, path: &str) -> PathBuf {
         self.document.resolve(path)
     }
+}
+
+/// Refuses what the file system would take for the name of a folder, though something else was meant.
+/// The error is what is wrong, and the fix.
+fn check_local_path(text: &str) -> Result<(), (&'static str, &'static str)> {
+    const URL: &str = "this is a URL, and semel can use only a path on this machine";
+    let first = text.trim_start().split('/').next().unwrap_or_default();
+    let is_scheme = |word: &&str| {
+        word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:".contains(c))
+    };
+    Err(match first.strip_suffix(':').filter(is_scheme) {
+        Some(scheme) if scheme.eq_ignore_ascii_case("file") => (URL, "write the path alone, such as \"/data/out\""),
+        Some(scheme) if scheme.len() > 1 => (URL, "give a local path, and mount the storage there or copy the files"),
+        _ if text.trim().is_empty() => ("the path is empty", "give a path, or leave the key out"),
+        _ if text.contains('\0') => ("a path cannot hold a NUL character", "remove it"),
+        _ if first.starts_with('~') || first.starts_with('$') && !first.starts_with("${") => (
+            "only a shell replaces ~ and $NAME",
+            "write ${HOME} or ${NAME}; for a folder that really has this name, start the path with ./",
+        ),
+        _ if text.contains("{{") => (
+            "a path is the same for every record, so it cannot hold {{ }}",
+            "remove that part; a file sink's partition_by makes a folder for each value of an expression",
+        ),
+        _ => return Ok(()),
+    })
 }
 
 fn is_bare_number(text: &str) -> bool {

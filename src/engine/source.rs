@@ -140,7 +140,6 @@ fn event_time(source: &Source, row: Row<'_>, now: WallTime) -> Result<(EventTime
     let arrived = WallTime(row.record.timestamp.map_or(now.0, |timestamp| timestamp.min(now.0)));
     if time.0 > arrived.plus(source.max_ahead).0 {
         let arrived = EventTime(arrived.0);
-        // The audit knows such a dead letter by the name of the key, in its quotes.
         return Err(format!("the event time {time} is more than `max_ahead` past the record's arrival at {arrived}"));
     }
     Ok((time, assumed_zone))

@@ -13,6 +13,7 @@ mod functions;
 mod lower;
 mod lower_call;
 mod node;
+mod reads;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -25,6 +26,7 @@ pub use error::{CompileError, EvalError};
 use eval::Scope;
 use lower::Lowering;
 use node::Node;
+pub use reads::Reads;
 
 /// A record, and where its fields are.
 #[derive(Clone, Copy)]

@@ -13,9 +13,8 @@ use super::sink::Sink;
 use super::stages::Cutter;
 use super::step::Step;
 use super::topics::{self, MAX_PIPELINE_NAME, Usage};
-use super::{Plan, fingerprint};
-use crate::config::encoding;
-use crate::config::{Document, Environment, Item, Table, keys};
+use super::{Plan, fingerprint, known_fields};
+use crate::config::{Document, Environment, Item, KnownFields, Table, keys};
 use crate::format::fields::Fields;
 use crate::model::problem::Problem;
 
@@ -48,14 +47,7 @@ pub fn compile(bytes: &[u8], path: &Path, env: &dyn Environment, purpose: Purpos
     };
     let document = Document::new(path, env, is_unneeded);
     let (plan, problems) = document.read(bytes, |root| build(&root, purpose));
-    Compiled { plan: plan.map(|plan| Plan { reads_origins: reads_origins(bytes), ..plan }), problems }
-}
-
-fn reads_origins(file: &[u8]) -> bool {
-    const CALLS: [&str; 6] =
-        ["kafka_topic(", "kafka_partition(", "kafka_offset(", "kafka_timestamp(", "first(", "last("];
-    let text = encoding::decode(file).unwrap_or_default().to_lowercase().replace(char::is_whitespace, "");
-    CALLS.iter().any(|call| text.contains(call))
+    Compiled { plan, problems }
 }
 
 fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
@@ -66,6 +58,7 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
     let order = graph.order();
     graph.check_late_readers();
     graph.check_revisions(&order);
+    let sink_fields = known_fields::check(root, &graph, &order);
     sink_postgres::check_shared_tables(&graph.sinks);
     registry::check_needs(&top, &graph);
     let dead_letters = settings::dead_letters(&top);
@@ -76,7 +69,7 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
     if root.file_has_errors() {
         return None;
     }
-    let plan = name.and_then(|name| assemble(name, settings, fields, dead_letters, graph, &order));
+    let plan = name.and_then(|name| assemble(name, settings, fields, dead_letters, graph, &order, sink_fields));
     let plan = plan.expect("whatever could not be read was reported");
     Some(Plan { examples, outline: Outline::new(&plan, &top), ..plan })
 }
@@ -96,8 +89,9 @@ fn read_graph<'a>(top: &Table<'a>, fields: &mut Fields) -> Graph<'a> {
         sources: sources.into_iter().map(|(name, item)| source::read(name, item, fields)).collect(),
         steps: steps.into_iter().map(|(name, item)| step::read(name, item, &mut names, fields)).collect(),
         sinks: sinks.into_iter().map(|(name, item)| sink::read(name, &item, &mut names, fields)).collect(),
+        has_loose_ends: names.has_loose_ends,
     };
-    if !names.has_loose_ends && !graph.sinks.is_empty() {
+    if !graph.has_loose_ends && !graph.sinks.is_empty() {
         graph.warn_of_unread();
     }
     graph
@@ -120,8 +114,9 @@ fn assemble(
     dead_letters: DeadLetters<'_>,
     mut graph: Graph<'_>,
     order: &[usize],
+    sink_fields: Vec<KnownFields>,
 ) -> Option<Plan> {
-    let notes = Notes::new(&graph, order);
+    let (notes, reads_origins) = (Notes::new(&graph, order), graph.reads_origins());
     let mut sources = Vec::new();
     for (peers, draft) in graph.peers(order).into_iter().zip(&mut graph.sources) {
         sources.push(super::Source { peers: peers.into_iter().collect(), ..draft.source.take()? });
@@ -139,8 +134,8 @@ fn assemble(
         steps.push(Step { name: draft.name.into(), kind, drop_late: draft.drop_late, fingerprint });
     }
     let mut sinks = Vec::new();
-    for (id, draft) in graph.sinks.into_iter().enumerate() {
-        let sink = Sink { name: draft.name.into(), kind: draft.kind? };
+    for (id, (draft, fields)) in graph.sinks.into_iter().zip(sink_fields).enumerate() {
+        let sink = Sink { name: draft.name.into(), kind: draft.kind?, fields };
         cutter.add_sink(id, &sink, &draft.inputs);
         sinks.push(sink);
     }
@@ -155,7 +150,7 @@ fn assemble(
         sources,
         steps,
         sinks,
-        reads_origins: false,
+        reads_origins,
         examples: Vec::new(),
         outline: Outline::default(),
         notes,

@@ -13,6 +13,8 @@ pub struct Graph<'a> {
     /// In the order of the file.
     pub steps: Vec<StepDraft<'a>>,
     pub sinks: Vec<SinkDraft<'a>>,
+    /// Whether some reference to a source or a step led nowhere.
+    pub has_loose_ends: bool,
 }
 
 impl<'a> Graph<'a> {
@@ -112,6 +114,12 @@ impl<'a> Graph<'a> {
             let own = step.kind.as_ref().and_then(cause_of_revisions).map(|cause| (step.name, cause));
             given_out[id] = own.or(taken_in[id]);
         }
+    }
+
+    pub fn reads_origins(&self) -> bool {
+        let mut uses =
+            self.steps.iter().flat_map(|step| &step.uses).chain(self.sinks.iter().flat_map(|sink| &sink.uses));
+        uses.any(|field| field.reads.origin)
     }
 
     pub fn warn_of_unread(&self) {

@@ -19,7 +19,7 @@ pub fn is_keyed_by(kind: &StepKind, partitioned_by: &Expr) -> bool {
 pub fn preserves(kind: &StepKind, partitioned_by: &Expr) -> bool {
     let roots = partitioned_by.roots();
     // `kafka_value()` names no field, yet sees every change.
-    let reads_only_roots = !partitioned_by.canonical().contains("kafka_value(");
+    let reads_only_roots = !partitioned_by.reads().whole_value;
     let spares = |path: &FieldPath| reads_only_roots && !roots.contains(&path[0]);
     match kind {
         StepKind::Filter(_) | StepKind::Dedup(_) => true,

@@ -9,6 +9,7 @@ mod explain;
 mod fingerprint;
 mod graph;
 mod in_place;
+mod known_fields;
 pub mod outline;
 mod read;
 pub mod settings;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use std::sync::OnceLock;
 
+use crate::config::KnownFields;
 use crate::expr::Expr;
 use crate::format::encode::{Encoding, Subject};
 use crate::format::schema::Layout;
@@ -12,6 +13,9 @@ use crate::model::record::Format;
 pub struct Sink {
     pub name: String,
     pub kind: SinkKind,
+    /// The fields of the records that reach it, as far as the file tells.
+    #[allow(dead_code)]
+    pub fields: KnownFields,
 }
 
 impl Sink {

@@ -36,7 +36,8 @@ fn expect(pipeline: &Pipeline, flags: &[&str], expected: &[(&str, [u64; 4])]) ->
         |sink: &Value| ["missing", "repeated", "different", "unexpected"].map(|kind| sink[kind].as_u64().unwrap());
     let found = report["sinks"].as_array().unwrap().iter().map(|sink| (sink["name"].as_str().unwrap(), counts(sink)));
     assert_eq!(found.filter(|(_, counts)| *counts != [0; 4]).collect::<Vec<_>>(), expected, "{report:#}");
-    assert_eq!(code, i32::from(!expected.is_empty()));
+    let without_differences = if report["inconclusive"] == 0 { 0 } else { 3 };
+    assert_eq!(code, if expected.is_empty() { without_differences } else { 1 });
     report
 }
 
@@ -285,6 +286,9 @@ fn what_cannot_be_judged_is_named_and_raises_no_alarm() {
     assert_not_judged(&report, "joined", "2 different: step named looked up");
     assert_not_judged(&report, "copies", "1 missing: retention");
     assert_not_judged(&report, "copies", "1 unexpected: --shared");
+    assert_eq!(["judged", "unjudged", "inconclusive"].map(|name| report[name].clone()), [17, 4, 2], "{report:#}");
+    let text = pipeline.semel(&["audit"], &["--shared", "copies"], &[]).expect_exit(3).stdout();
+    assert!(text.contains("judged 17 of 21 results") && !text.contains("no difference"), "{text}");
 
     kafka.delete_records(&input, 0, 4);
     // The number of records can be judged where their content cannot.
@@ -345,4 +349,32 @@ fn an_edit_and_a_reset_are_named_and_raise_no_alarm() {
     pipeline.semel(&["reset"], &["--to", "earliest", "--yes"], &[]).expect_exit(0);
     pipeline.run(&["--until-end"]).expect_exit(0);
     assert_not_judged(&expect(&pipeline, &[], &[]), "out", "2 repeated: they may be from before");
+}
+
+#[test]
+fn what_is_judged_depends_on_the_expressions_and_not_on_their_spelling() {
+    let (kafka, postgres, table) = (Kafka::shared(), Postgres::shared(), unique("spelling"));
+    let (input, output) = (kafka.topic("in", 2), kafka.topic("out", 1));
+    postgres.sql(&format!("create table {table} (account text primary key, total float8)"));
+    let pipeline = Pipeline::new(
+        kafka,
+        &format!(
+            r#"
+        sources.in = {{ topic = "{input}", event_time = "ts" }}
+        # keep the first (oldest) copy
+        steps.unique = {{ type = "dedup", input = "in", id = "id", retention = "1h" }}
+        steps.sums = {{ type = "aggregate", input = "in", group_by = ["account"], aggregate = {{ revisions = "sum(id)" }} }}
+        steps.rows = {{ type = "map", input = "sums", select = {{ account = "account", total = "revisions" }} }}
+        sinks.out = {{ type = "kafka", input = "unique", topic = "{output}" }}
+        sinks.rows = {{ type = "postgres", input = "rows", url = "{}", table = "{table}", primary_key = "account" }}
+        "#,
+            postgres.url()
+        ),
+    );
+    kafka.produce(&input, [payment(1, 0), payment(1, 1), payment(2, 0)]);
+    pipeline.run(&["--until-end", "--workers", "1"]).expect_exit(0);
+    rewrite(&output, |records| records.retain(|(key, _)| key != "p1"));
+    postgres.sql(&format!("update {table} set total = 0 where account = 'a2'"));
+    let report = expect(&pipeline, &[], &[("out", [1, 0, 0, 0]), ("rows", [0, 0, 1, 0])]);
+    assert_eq!(sink(&report, "out")["not_judged"], json!([]), "{report:#}");
 }

@@ -3,7 +3,7 @@
 use super::{Input, percentile, state};
 use crate::expr::eval::Scope;
 use crate::expr::node::Node;
-use crate::expr::{CompileError, EvalError, Row, convert};
+use crate::expr::{CompileError, EvalError, Reads, Row, convert};
 use crate::model::decimal::Decimal;
 use crate::model::number;
 use crate::model::value::Value;
@@ -124,6 +124,12 @@ fn fraction(args: &[Node]) -> Option<Decimal> {
 }
 
 impl Call {
+    pub(super) fn add_reads(&self, reads: &mut Reads) {
+        // Records of one event time are ordered by where they are in Kafka.
+        reads.origin |= matches!(self.kind, Kind::First | Kind::Last);
+        self.argument.iter().chain(&self.filter).for_each(|node| reads.add(node));
+    }
+
     #[inline]
     pub(super) fn read(&self, row: Row<'_>, bytes: &mut Vec<u8>) -> Result<Input, EvalError> {
         let scope = Scope::Row(row);

@@ -16,7 +16,7 @@ use std::ops::Range;
 use super::eval::{Evaluated, Scope};
 use super::lower::Lowering;
 use super::node::Node;
-use super::{CompileError, EvalError, Row, tokens};
+use super::{CompileError, EvalError, Reads, Row, tokens};
 use crate::format::fields::Fields;
 use crate::model::decimal::Decimal;
 use crate::model::value::Value;
@@ -70,12 +70,14 @@ impl Inputs {
 }
 
 impl Aggregates {
-    /// Adds a column. On an error nothing is added.
-    pub fn push(&mut self, name: &str, text: &str, fields: &mut Fields) -> Result<(), CompileError> {
+    /// Adds a column, and gives what is read by the calls that no earlier column has. On an error nothing is added.
+    pub fn push(&mut self, name: &str, text: &str, fields: &mut Fields) -> Result<Reads, CompileError> {
         let known = self.calls.0.len();
         let column = self.compile(text, fields).inspect_err(|_| self.calls.0.truncate(known))?;
         self.columns.push((name.to_owned(), column));
-        Ok(())
+        let mut reads = Reads::default();
+        self.calls.0[known..].iter().for_each(|call| call.add_reads(&mut reads));
+        Ok(reads)
     }
 
     fn compile(&mut self, text: &str, fields: &mut Fields) -> Result<Node, CompileError> {

@@ -17,7 +17,7 @@ struct Step {
 impl Step {
     fn new(columns: &[&str]) -> Self {
         let (mut aggregates, mut fields) = (Aggregates::default(), Fields::default());
-        columns.iter().for_each(|text| aggregates.push("column", text, &mut fields).unwrap());
+        columns.iter().for_each(|text| _ = aggregates.push("column", text, &mut fields).unwrap());
         Self { aggregates, fields }
     }
 

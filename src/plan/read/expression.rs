@@ -5,6 +5,7 @@ use crate::config::wording::quoted;
 use crate::config::{Item, Table};
 use crate::expr::{CompileError, Expr};
 use crate::format::fields::Fields;
+use crate::model::value::Value;
 use crate::plan::step::FieldPath;
 
 /// Well inside the nesting that a record may have.
@@ -15,7 +16,33 @@ pub fn compiled<T>(item: &Item<'_>, compile: impl FnOnce(&str) -> Result<T, Comp
 }
 
 pub fn expression(item: &Item<'_>, fields: &mut Fields) -> Option<Expr> {
-    compiled(item, |text| Expr::compile(text, fields)).map(|expr| expr.written_as(item.written()))
+    let expr = compiled(item, |text| Expr::compile(text, fields))?;
+    item.note_reads(expr.reads());
+    Some(expr.written_as(item.written()))
+}
+
+/// Also takes `expr AS name`.
+pub fn named(item: &Item<'_>, fields: &mut Fields) -> Option<(Option<String>, Expr)> {
+    compiled(item, |text| Expr::compile_named(text, fields)).inspect(|(_, expr)| item.note_reads(expr.reads()))
+}
+
+/// An expression that must give `wanted`. A constant that does not would make every record a dead letter.
+pub fn giving(
+    item: &Item<'_>,
+    (wanted, example): (&str, &str),
+    fits: impl FnOnce(&Value<'_>) -> bool,
+    fields: &mut Fields,
+) -> Option<Expr> {
+    let expr = expression(item, fields)?;
+    if expr.constant().is_none_or(fits) {
+        return Some(expr);
+    }
+    let what = format!("{} is a constant, and never {wanted}", item.shown());
+    item.refuse(what, format!("write an expression such as \"{example}\"; what is in 'single quotes' is literal text"))
+}
+
+pub fn condition(item: &Item<'_>, fields: &mut Fields) -> Option<Expr> {
+    giving(item, ("true or false", "amount > 0"), |value| matches!(value, Value::Bool(_)), fields)
 }
 
 pub fn required(table: &Table<'_>, key: &str, example: &str, fields: &mut Fields) -> Option<Expr> {
@@ -24,7 +51,15 @@ pub fn required(table: &Table<'_>, key: &str, example: &str, fields: &mut Fields
 
 /// One expression, or a list of them.
 pub fn required_list(table: &Table<'_>, key: &str, example: &str, fields: &mut Fields) -> Option<Vec<Expr>> {
-    all(table.require(key, example)?.at_least_one("expression")?.iter().map(|item| expression(item, fields)))
+    let list = table.require(key, example)?;
+    let exprs = all(list.at_least_one("expression")?.iter().map(|item| expression(item, fields)))?;
+    if exprs.iter().all(|expr| matches!(expr.constant(), Some(Value::Text(_)))) {
+        list.warn(
+            "this is literal text, and so the same for every record",
+            "to name a field, remove the 'single quotes'",
+        );
+    }
+    Some(exprs)
 }
 
 pub fn field_path(item: &Item<'_>) -> Option<FieldPath> {

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::all;
-use super::expression::{expression, field_path, required, split_path};
+use super::expression::{condition, expression, field_path, giving, required, split_path};
 use super::names::Producer;
 use super::step::Reading;
 use crate::config::Item;
 use crate::config::wording::quoted;
 use crate::expr::Expr;
 use crate::format::fields::Fields;
+use crate::model::value::Value;
 use crate::plan::step::{Explode, FieldPath, Lookup, Map, MapBase, StepKind};
 
 pub fn filter(Reading { table, fields, .. }: Reading<'_, '_>) -> Option<StepKind> {
-    required(table, "where", "\"amount > 0\"", fields).map(StepKind::Filter)
+    condition(&table.require("where", "\"amount > 0\"")?, fields).map(StepKind::Filter)
 }
 
 pub fn map(Reading { table, fields, .. }: Reading<'_, '_>) -> Option<StepKind> {
@@ -61,7 +62,9 @@ fn overlap<'t>(taken: &'t BTreeSet<FieldPath>, path: &FieldPath) -> Option<&'t F
 }
 
 pub fn explode(Reading { table, fields, .. }: Reading<'_, '_>) -> Option<StepKind> {
-    let array = required(table, "array", "\"items\"", fields);
+    let is_array = |value: &Value<'_>| matches!(value, Value::Json(json) if json.starts_with(b"["));
+    let array =
+        table.require("array", "\"items\"").and_then(|item| giving(&item, ("an array", "items"), is_array, fields));
     let into = table.require("as", "\"item\"").and_then(|item| field_path(&item));
     let array = array?;
     Some(StepKind::Explode(Explode { remove: array.as_path(), array, into: into? }))

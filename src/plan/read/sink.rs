@@ -5,7 +5,7 @@ use super::names::{Input, Names, check_component};
 use super::topic::Topic;
 use super::{all, formats, sink_file, sink_http, sink_postgres};
 use crate::config::keys::{self, Keys};
-use crate::config::{Item, Table};
+use crate::config::{FieldUse, Item, Table};
 use crate::format::fields::Fields;
 use crate::plan::DEAD_LETTERS;
 use crate::plan::sink::{Acks, KafkaSink, SinkKind};
@@ -16,6 +16,7 @@ pub struct SinkDraft<'a> {
     pub inputs: Vec<Input<'a>>,
     /// The Kafka topic that it writes, if any.
     pub topic: Option<Topic<'a>>,
+    pub uses: Vec<FieldUse>,
     /// `None` after an error.
     pub kind: Option<SinkKind>,
 }
@@ -34,7 +35,8 @@ pub fn read<'a>(name: &'a str, item: &Item<'a>, names: &mut Names<'a>, fields: &
     if name.eq_ignore_ascii_case(DEAD_LETTERS) {
         item.error("the name \"dead-letter\" is kept for the records that are set aside", "rename the sink");
     }
-    let mut draft = SinkDraft { name, item: item.clone(), inputs: Vec::new(), topic: None, kind: None };
+    let mut draft =
+        SinkDraft { name, item: item.clone(), inputs: Vec::new(), topic: None, uses: Vec::new(), kind: None };
     match item.type_among("sink type", &TYPES).and_then(|(keys, reader)| Some((item.table(keys)?, reader))) {
         Some((table, reader)) => {
             draft.inputs = names.inputs(&table);
@@ -42,12 +44,14 @@ pub fn read<'a>(name: &'a str, item: &Item<'a>, names: &mut Names<'a>, fields: &
         }
         None => names.has_loose_ends = true,
     }
+    draft.uses = item.take_uses();
     draft
 }
 
 fn kafka<'a>(table: &Table<'a>, draft: &mut SinkDraft<'a>, fields: &mut Fields) -> Option<SinkKind> {
     let topic = table.require("topic", "\"results\"").map(Item::for_connection);
-    draft.topic = topic.clone().and_then(Topic::read);
+    let instead = "write a sink for each topic; to route records, give each topic a filter step and a sink";
+    draft.topic = topic.clone().and_then(|item| Topic::read_one(item, instead));
     let topic = topic.map(|item| Topic::name_or_written(draft.topic.as_ref(), &item));
     let formats =
         [&formats::VALUE, &formats::KEY].map(|part| formats::sink(table, part, topic.as_deref().unwrap_or_default()));

@@ -1,9 +1,8 @@
 //! A sink with `type = "file"`.
 
 use super::all;
-use super::expression::compiled;
+use super::expression::named;
 use crate::config::{Item, Table};
-use crate::expr::Expr;
 use crate::format::fields::Fields;
 use crate::plan::sink::{FileSink, SinkKind};
 
@@ -17,7 +16,7 @@ pub fn read(table: &Table<'_>, fields: &mut Fields) -> Option<SinkKind> {
         if levels.len() > MAX_LEVELS {
             return item.refuse("there are too many levels of folders", format!("use {MAX_LEVELS} or fewer"));
         }
-        all(levels.iter().map(|item| compiled(item, |text| Expr::compile_named(text, fields))))
+        all(levels.iter().map(|item| named(item, fields)))
     });
     let roll_size = table.get_or("roll_size", 128 << 20, |item| item.size(0));
     if let (Some(item), Some(0)) = (table.get("roll_size"), roll_size) {

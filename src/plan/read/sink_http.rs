@@ -16,14 +16,19 @@ type Mistake = (String, String);
 
 pub fn read(table: &Table<'_>, fields: &mut Fields) -> Option<SinkKind> {
     let url = table.require("url", "\"https://mail.example/send\"");
-    let url = url.map(|item| item.for_connection().parse("a valid URL", |text| read_url(text, fields)));
+    let url = url.map(|item| {
+        item.clone()
+            .for_connection()
+            .parse("a valid URL", |text| read_url(text, fields))
+            .inspect(|url| note(&item, url))
+    });
     let headers = table.get_or("headers", Vec::new(), |item| {
         let entries = item.clone().for_connection().leaves()?;
         Some(entries.into_iter().filter_map(|(name, item)| header(name, &item, fields)).collect())
     });
     let idempotency_key = table.optional("idempotency_key", |item| {
         let key = expression(item, fields)?;
-        if key.roots().is_empty() && !key.canonical().contains('(') {
+        if key.constant().is_some() {
             let what = "this is the same for every record, so the receiver would take only the first";
             return item.refuse(what, "name a field that tells records apart, or leave the key out");
         }
@@ -51,6 +56,14 @@ fn pieces(mut text: &str, fields: &mut Fields) -> Result<Vec<Piece>, Mistake> {
     }
     pieces.push(Piece::Text(text.into()));
     Ok(pieces)
+}
+
+fn note(item: &Item<'_>, pieces: &[Piece]) {
+    for piece in pieces {
+        if let Piece::Value(expr) = piece {
+            item.note_reads(expr.reads());
+        }
+    }
 }
 
 /// The text with a letter in place of each expression.
@@ -97,5 +110,6 @@ fn header(name: String, item: &Item<'_>, fields: &mut Fields) -> Option<(String,
         }
         Ok(pieces)
     })?;
+    note(item, &value);
     Some((name, value))
 }

@@ -2,11 +2,11 @@
 
 use jiff::tz::TimeZone;
 
-use super::expression::expression;
+use super::expression::{expression, giving};
 use super::formats;
 use super::topic::Topic;
 use crate::config::wording::quoted;
-use crate::config::{Item, Table, keys};
+use crate::config::{FieldUse, Item, Table, keys};
 use crate::expr::Expr;
 use crate::format::fields::Fields;
 use crate::model::record::Format;
@@ -14,31 +14,40 @@ use crate::model::time::{TimeFormat, TimeParser};
 use crate::model::value::Value;
 use crate::plan::{Source, Start};
 
+const ONE_TOPIC: &str =
+    "write a source for each topic, and list them all as the input of the next step: input = [\"eu\", \"us\"]";
+
 pub struct SourceDraft<'a> {
     pub name: &'a str,
     pub item: Item<'a>,
     pub topic: Option<Topic<'a>>,
     pub partitioned_by: Option<Expr>,
+    pub uses: Vec<FieldUse>,
     /// `None` after an error.
     pub source: Option<Source>,
 }
 
 pub fn read<'a>(name: &'a str, item: Item<'a>, fields: &mut Fields) -> SourceDraft<'a> {
-    let mut draft = SourceDraft { name, item, topic: None, partitioned_by: None, source: None };
+    let mut draft = SourceDraft { name, item, topic: None, partitioned_by: None, uses: Vec::new(), source: None };
     if let Some(table) = draft.item.table(&keys::SOURCE) {
-        draft.topic = table.require("topic", &quoted(name)).and_then(Topic::read);
+        draft.topic = table.require("topic", &quoted(name)).and_then(|item| Topic::read_one(item, ONE_TOPIC));
         draft.partitioned_by = table.get("partitioned_by").and_then(|item| expression(&item, fields));
         draft.source = source(&draft, &table, fields);
     }
+    draft.uses = draft.item.take_uses();
     draft
 }
 
 fn source(draft: &SourceDraft<'_>, table: &Table<'_>, fields: &mut Fields) -> Option<Source> {
     let value_format = formats::source(table, &formats::VALUE, Format::Json);
     let key_format = formats::source(table, &formats::KEY, Format::Text);
-    let event_time = table.optional("event_time", |item| expression(item, fields));
     let time_format = table.get_or("time_format", TimeFormat::Auto, time_format);
     let zone = table.get_or("time_zone", TimeZone::UTC, Item::time_zone);
+    let is_time = |value: &Value<'_>| match (&time_format, &zone) {
+        (Some(format), Some(zone)) => TimeParser::new(format.clone(), zone.clone()).parse(value).is_ok(),
+        _ => true,
+    };
+    let event_time = table.optional("event_time", |item| giving(item, ("a time", "created_at"), is_time, fields));
     let start = table.get_or("start", Start::Earliest, |item| start(item, zone.clone().unwrap_or(TimeZone::UTC)));
     let out_of_orderness = table.get_or("out_of_orderness", 5000, Item::duration);
     let idle_after = table.get_or("idle_after", Some(30_000), Item::duration_or_never);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::all;
-use super::expression::{compiled, expression, required_list};
+use super::expression::{compiled, expression, named, required_list};
 use super::names::{Input, Producer};
 use super::step::Reading;
 use crate::config::wording::quoted;
@@ -62,13 +62,13 @@ pub fn grouping(table: &Table<'_>, reserved: &[&str], fields: &mut Fields) -> Op
     let mut aggregates = Aggregates::default();
     all(entries.iter().map(|(name, item)| {
         claim(name, quoted(name), item, "give the aggregate another name");
-        compiled(item, |text| aggregates.push(name, text, fields))
+        compiled(item, |text| aggregates.push(name, text, fields)).map(|reads| item.note_reads(reads))
     }))?;
     Some(Grouping { keys: keys?, aggregates })
 }
 
 fn group_key(item: &Item<'_>, fields: &mut Fields) -> Option<(String, Expr)> {
-    let (name, key) = compiled(item, |text| Expr::compile_named(text, fields))?;
+    let (name, key) = named(item, fields)?;
     match name {
         Some(name) => Some((name, key)),
         None => item.refuse(

@@ -3,7 +3,7 @@
 use super::names::{Input, Names};
 use super::{reshape, stateful, window};
 use crate::config::keys::{self, Keys};
-use crate::config::{Item, Table};
+use crate::config::{FieldUse, Item, Table};
 use crate::format::fields::Fields;
 use crate::plan::step::StepKind;
 
@@ -14,6 +14,7 @@ pub struct StepDraft<'a> {
     pub table: Option<Table<'a>>,
     pub inputs: Vec<Input<'a>>,
     pub drop_late: bool,
+    pub uses: Vec<FieldUse>,
     /// `None` after an error.
     pub kind: Option<StepKind>,
 }
@@ -41,7 +42,8 @@ static TYPES: [(&str, (&Keys, Reader)); 9] = [
 ];
 
 pub fn read<'a>(name: &'a str, item: Item<'a>, names: &mut Names<'a>, fields: &mut Fields) -> StepDraft<'a> {
-    let mut draft = StepDraft { name, item, table: None, inputs: Vec::new(), drop_late: false, kind: None };
+    let mut draft =
+        StepDraft { name, item, table: None, inputs: Vec::new(), drop_late: false, uses: Vec::new(), kind: None };
     let typed = draft.item.type_among("step type", &TYPES);
     let Some((table, reader)) = typed.and_then(|(keys, reader)| Some((draft.item.table(keys)?, reader))) else {
         names.has_loose_ends = true;
@@ -55,6 +57,7 @@ pub fn read<'a>(name: &'a str, item: Item<'a>, names: &mut Names<'a>, fields: &m
         draft.drop_late = table.get_or("late", false, choose).unwrap_or(false);
     }
     draft.kind = reader(Reading { table: &table, fields, names, inputs: &mut draft.inputs });
+    draft.uses = draft.item.take_uses();
     draft.table = Some(table);
     draft
 }

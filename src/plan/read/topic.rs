@@ -23,6 +23,21 @@ impl<'a> Topic<'a> {
         Some(Self { name: kafka_name(&item, "topic", MAX_TOPIC_NAME)?, item })
     }
 
+    /// Also knows the ways in which other tools name many topics at once. `instead` is semel's way.
+    pub fn read_one(item: Item<'a>, instead: &str) -> Option<Self> {
+        let text = if item.one_or_many().len() > 1 { ",".into() } else { item.text()? };
+        let what = if text.contains("{{") {
+            "a record cannot choose its topic"
+        } else if text.contains(['*', '^', '|', '[', '(', '+', '?', '\\']) {
+            "this is a pattern, and there are no patterns for topics"
+        } else if text.contains(',') {
+            "this names several topics, and there can be only one topic here"
+        } else {
+            return Self::read(item);
+        };
+        item.refuse(what, instead)
+    }
+
     /// Offline, a topic that is only written may be named by an unset variable, which then stands for it.
     pub fn name_or_written(topic: Option<&Self>, item: &Item<'_>) -> String {
         topic.map_or_else(|| item.written(), |topic| topic.name.clone())

@@ -90,7 +90,7 @@ fn is_sound(plan: &Plan) -> bool {
 #[test]
 fn damaged_files() {
     let mut plans = 0;
-    for seed in 0..500 {
+    for seed in 0..600 {
         let bytes = mutate(&mut Rng::with_seed(seed));
         let purpose = if seed % 2 == 0 { Purpose::Connect } else { Purpose::Offline };
         let compiled = std::panic::catch_unwind(|| compile_with(&bytes, &[], purpose));

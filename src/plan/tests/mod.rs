@@ -5,6 +5,7 @@ mod edits;
 mod files;
 mod fuzz;
 mod reference;
+mod refused_fields;
 mod refused_formats;
 mod refused_settings;
 mod refused_sinks;

@@ -176,7 +176,7 @@ fn names_and_edges() {
             format!(
                 "[steps.{0}] #!; type = 'aggregate'; input = 'a'; {COUNT}; {1}",
                 "n".repeat(240),
-                filter("s", &format!("'{}'", "n".repeat(240)))
+                filter("s", &format!("['a', '{}']", "n".repeat(240)))
             ),
             "longer than 249",
             "shorten",

@@ -167,7 +167,7 @@ fn an_audit_reads_and_writes_with_the_registrys_schemas() {
     let audit = |code| pipeline.semel(&["audit"], &[], &[]).expect_exit(code).stdout();
     assert!(audit(0).contains("2 found, 2 agree"));
     registry.add(&subject, &counter("Newer"));
-    assert!(audit(0).contains("another schema"));
+    assert!(audit(3).contains("another schema"));
     kafka.produce(&output, [record(&written, 3)]);
     assert!(audit(1).contains("1 repeated"));
 }
