@@ -73,6 +73,52 @@ impl Display for Step {
     }
 }
 
+impl Pipeline {
+    /// Whether a record of the stream can have the field.
+    fn may_have(&self, stream: Stream, field: &str) -> bool {
+        let (Stream::Step(id) | Stream::Late(id)) = stream else { return true };
+        let step = &self.steps[id];
+        let passed_on = || step.inputs.iter().any(|&input| self.may_have(input, field));
+        match step.kind {
+            _ if stream == Stream::Late(id) => passed_on(),
+            Kind::Window(_, grouping) | Kind::Session { grouping, .. } | Kind::Totals { grouping, .. } => {
+                ["u", "v"].contains(&field) || grouping.keys.contains(&field)
+            }
+            Kind::Flatten(_) => ["k", "u", "v"].contains(&field),
+            Kind::Explode if field == "items" => false,
+            _ => passed_on(),
+        }
+    }
+
+    /// A step's keys. `check` refuses a field that cannot exist, so a null that is no constant takes its place.
+    fn spell(&self, step: &Step) -> String {
+        const NULL: &str = "nullif(kafka_offset(), kafka_offset())";
+        let lacks = |inputs: &[Stream], field| !inputs.iter().any(|&input| self.may_have(input, field));
+        let mut text = step.to_string();
+        match (step.kind, step.inputs[0]) {
+            (Kind::Join { .. }, _) => {
+                for (side, _) in ["left", "right"].iter().zip(&step.inputs).filter(|(_, input)| lacks(&[**input], "k"))
+                {
+                    text = text.replace(&format!("{side}_on = 'k'"), &format!("{side}_on = '{NULL}'"));
+                }
+            }
+            (Kind::Flatten(_), Stream::Step(join)) => {
+                for input in self.steps[join].inputs.iter().filter(|input| lacks(&[**input], "k")) {
+                    text = text.replace(&format!("{}.k", input.name()), NULL);
+                }
+            }
+            _ => {
+                for field in ["k", "p", "id", "items"].into_iter().filter(|field| lacks(&step.inputs, field)) {
+                    text = text.replace(&format!("\"{field}\""), &format!("'{NULL} AS {field}'"));
+                    text = text.replace(&format!("'{field}'"), &format!("'{NULL}'"));
+                }
+                text = text.replace(&format!("table_key = '{NULL}'"), "table_key = 'k'");
+            }
+        }
+        text
+    }
+}
+
 impl Display for Pipeline {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "name = 'sim'\n[runtime]\ncommit_interval = '{}ms'", self.commit_interval)?;
@@ -93,7 +139,10 @@ impl Display for Pipeline {
         if self.has_table() {
             writeln!(out, "[sources.table]\ntopic = 'table'")?;
         }
-        STEPS.iter().zip(&self.steps).try_for_each(|(name, step)| write!(out, "[steps.{name}]\n{step}"))?;
+        STEPS
+            .iter()
+            .zip(&self.steps)
+            .try_for_each(|(name, step)| write!(out, "[steps.{name}]\n{}", self.spell(step)))?;
         for sink in &self.sinks {
             let name = &sink.name;
             writeln!(out, "[sinks.{name}]{}\ninput = {}", if sink.picky { " # picky" } else { "" }, sink.input)?;
