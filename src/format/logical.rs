@@ -5,14 +5,22 @@ use num_bigint::BigInt;
 use super::misfit::{Fit, Misfit};
 use super::plain;
 use crate::model::decimal::Decimal;
+use crate::model::interval::Interval;
+use crate::model::json;
 use crate::model::moment::{self, DAY_SECONDS, Moment, SECOND_NANOS};
-use crate::model::number::{Written, split_digits};
+use crate::model::number::{self, Written, split_digits};
 use crate::model::time::{Reading, TimeFormat};
 use crate::model::value::Value;
 
-/// Turning bytes into digits takes quadratic time. This many bytes are over 2,400 digits.
-pub const MAX_DECIMAL_BYTES: usize = 1_024;
-const MAX_DECIMAL_DIGITS: i128 = 2_400;
+/// Turning bytes into digits takes quadratic time. This many bytes hold the 147,455 digits of PostgreSQL's `numeric`.
+pub const MAX_DECIMAL_BYTES: usize = 61_440;
+const MAX_DECIMAL_DIGITS: i128 = 147_455;
+/// The most zeros that a scale or an exponent is spelt out as, so that a few bytes never cost much work.
+const MAX_ZEROS: usize = 2_400;
+
+/// The calendar repeats itself after so many years, which have so many days.
+const CYCLE_YEARS: i64 = 400;
+const CYCLE_DAYS: i64 = 146_097;
 
 pub const MILLIS: i64 = 1_000;
 pub const MICROS: i64 = 1_000_000;
@@ -25,6 +33,8 @@ pub enum Count {
     TimeOfDay(i64),
     Instant(i64),
     LocalTime(i64),
+    /// A span of time, in microseconds.
+    Span,
 }
 
 /// Counts at the very ends of their range stand for "never" and "always". Debezium's for PostgreSQL's infinities are
@@ -44,6 +54,7 @@ impl Count {
             "io.debezium.time.Timestamp" => Self::LocalTime(MILLIS),
             "io.debezium.time.MicroTimestamp" => Self::LocalTime(MICROS),
             "io.debezium.time.NanoTimestamp" => Self::LocalTime(NANOS),
+            "io.debezium.time.MicroDuration" => Self::Span,
             _ => return None,
         })
     }
@@ -68,6 +79,7 @@ impl Count {
                 let (hour, minute, second, part) = (seconds / 3600, seconds / 60 % 60, seconds % 60, size % units);
                 out.extend_from_slice(format!("{sign}{hour:02}:{minute:02}:{second:02}.{part:0digits$}").as_bytes());
             }
+            Self::Span => Interval { micros: count, ..Interval::default() }.write(out),
             Self::Instant(units) | Self::LocalTime(units) => {
                 let nanos = count.rem_euclid(units) * (NANOS / units);
                 moment::write_local(count.div_euclid(units), nanos as u32, out);
@@ -84,8 +96,15 @@ impl Count {
             (Self::TimeOfDay(units), _) => (time_of_day(value)?, units),
             (_, Value::Text(word)) if word == "infinity" => return Ok(most),
             (_, Value::Text(word)) if word == "-infinity" => return Ok(-most - 1),
-            (Self::Date, _) => return Ok(date(value)?.seconds() / DAY_SECONDS),
-            (Self::Instant(units) | Self::LocalTime(units), _) => (time(value)?.nanos(), units),
+            (Self::Span, _) => (span(value)? * 1000, MICROS),
+            (Self::Date, _) => {
+                let (date, years) = in_any_year(value, date)?;
+                return Ok(date.seconds() / DAY_SECONDS + days_in(years));
+            }
+            (Self::Instant(units) | Self::LocalTime(units), _) => {
+                let (time, years) = in_any_year(value, time)?;
+                (time.nanos() + i128::from(days_in(years) * DAY_SECONDS) * SECOND_NANOS, units)
+            }
         };
         i64::try_from(nanos.div_euclid((NANOS / units).into()))
             .map_err(|_| Misfit::new(format!("{} is out of the range of its type", value.describe())))
@@ -103,6 +122,44 @@ pub fn time(value: &Value<'_>) -> Fit<Moment> {
 pub fn date(value: &Value<'_>) -> Fit<Moment> {
     let date = time(value).ok().filter(|moment| *moment == moment.midnight());
     date.ok_or_else(|| Misfit::expected("a date such as \"2026-01-31\"", value))
+}
+
+/// Lets `read` take a year that RFC 3339 cannot write, such as `+12000` or `-0043`. It is given a year with the same
+/// calendar, and the answer comes with the years that must be added to it.
+#[inline]
+pub fn in_any_year(value: &Value<'_>, read: impl Fn(&Value<'_>) -> Fit<Moment>) -> Fit<(Moment, i64)> {
+    let moved = || {
+        let text = plain::text(value).ok()?;
+        let (year, rest) = text.split_at(text.get(1..)?.find('-').filter(|at| *at >= 4)? + 1);
+        let year = i64::from(year.parse::<i32>().ok()?);
+        let near = 2000 + year.rem_euclid(CYCLE_YEARS);
+        Some((read(&format!("{near}{rest}").into()).ok()?, year - near))
+    };
+    read(value).map(|moment| (moment, 0)).or_else(|misfit| moved().ok_or(misfit))
+}
+
+/// The days in whole cycles of the calendar.
+fn days_in(years: i64) -> i64 {
+    years / CYCLE_YEARS * CYCLE_DAYS
+}
+
+/// In microseconds, which is also what a number counts.
+fn span(value: &Value<'_>) -> Fit<i128> {
+    plain::integer::<i64>(value).map(i128::from).or_else(|_| {
+        let interval =
+            plain::text(value).ok().filter(|text| number::from_text(text).is_none()).and_then(Interval::parse);
+        interval.map(Interval::length).ok_or_else(|| Misfit::expected("an interval, or whole microseconds", value))
+    })
+}
+
+/// Appends a JSON string.
+pub fn write_uuid(bytes: [u8; 16], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for (index, byte) in bytes.into_iter().enumerate() {
+        out.extend(matches!(index, 4 | 6 | 8 | 10).then_some(b'-'));
+        out.extend_from_slice(&json::hex_digits(byte));
+    }
+    out.push(b'"');
 }
 
 /// In nanoseconds.
@@ -133,7 +190,7 @@ pub fn write_decimal(unscaled: &[u8], scale: i32, out: &mut Vec<u8>) -> Fit {
     let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
     let number = match usize::try_from(scale) {
         Ok(0) => text.clone(),
-        Ok(places) if i128::from(scale) <= MAX_DECIMAL_DIGITS => {
+        Ok(places) if places <= digits.len() + MAX_ZEROS => {
             let padded = format!("{digits:0>width$}", width = places + 1);
             let (whole, fraction) = padded.split_at(padded.len() - places);
             format!("{sign}{whole}.{fraction}")
@@ -167,7 +224,8 @@ pub fn unscaled(value: &Value<'_>, scale: Option<i32>, precision: Option<usize>)
     let scale = scale.map_or_else(|| i32::try_from(own).map_err(|_| too_long()), Ok)?;
     let mut digits: Vec<u8> = whole.iter().chain(fraction).copied().skip_while(|digit| *digit == b'0').collect();
     let length = if digits.is_empty() { 0 } else { (digits.len() as i128 + i128::from(scale) - own).max(0) };
-    if length > precision.map_or(MAX_DECIMAL_DIGITS, |precision| MAX_DECIMAL_DIGITS.min(precision as i128)) {
+    let most = MAX_DECIMAL_DIGITS.min((digits.len() + MAX_ZEROS) as i128);
+    if length > precision.map_or(most, |precision| most.min(precision as i128)) {
         return Err(too_long());
     }
     if digits.iter().skip(length as usize).any(|digit| *digit != b'0') {

@@ -2,12 +2,13 @@
 
 mod avro;
 mod connect;
+pub mod debezium;
 pub mod decode;
 pub mod edit;
 pub mod encode;
 pub mod fields;
-mod logical;
-mod misfit;
+pub mod logical;
+pub mod misfit;
 mod plain;
 pub mod protobuf;
 mod scan;

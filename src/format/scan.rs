@@ -18,11 +18,17 @@ pub struct Member {
 
 #[inline]
 pub fn document(bytes: &[u8], each: impl FnMut(Member)) -> Result<(), DecodeError> {
+    nested(bytes, 0, each)
+}
+
+/// A document that is to lie inside `depth` objects and arrays.
+#[inline]
+pub fn nested(bytes: &[u8], depth: usize, each: impl FnMut(Member)) -> Result<(), DecodeError> {
     let check = || {
         check_utf8(bytes)?;
         let end = match token(bytes, 0) {
-            (b'{', start) => object(bytes, start, 1, each)?,
-            (first, start) => value(bytes, first, start, 0)?,
+            (b'{', start) => object(bytes, start, depth + 1, each)?,
+            (first, start) => value(bytes, first, start, depth)?,
         };
         let at = json::skip_space(bytes, end);
         if at == bytes.len() { Ok(()) } else { Err(DecodeError { at, fault: Fault::Trailing }) }

@@ -49,6 +49,10 @@ enum Logical {
     BigDecimal,
     /// Debezium's record of a scale and digits, for a `numeric` column with no scale of its own.
     ScaleAndDigits,
+    /// Debezium's text of a JSON document.
+    Json,
+    /// Debezium's bytes of a bit string.
+    Bits,
     Uuid,
     Duration,
 }

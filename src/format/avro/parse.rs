@@ -1,10 +1,11 @@
-//! Reads an Avro schema. It keeps the `connect.name` of a plain type, which is all that marks Debezium's times.
+//! Reads an Avro schema. It keeps the `connect.name` of a plain type, which is all that marks Debezium's types.
 
 use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
 use super::{Field, Logical, Schema, Type, TypeId};
+use crate::format::debezium;
 use crate::format::logical::{Count, MICROS, MILLIS, NANOS};
 use crate::format::plain::Name;
 use crate::format::schema::SchemaFile;
@@ -145,6 +146,8 @@ impl Parser {
             ("local-timestamp-micros", Type::Long) => Some(Logical::Count(Count::LocalTime(MICROS))),
             ("local-timestamp-nanos", Type::Long) => Some(Logical::Count(Count::LocalTime(NANOS))),
             (_, Type::Int | Type::Long) => Count::of_connect(connect).map(Logical::Count),
+            (_, Type::String) if connect == debezium::JSON => Some(Logical::Json),
+            (_, Type::Bytes) if connect == debezium::BITS => Some(Logical::Bits),
             (_, Type::Record(fields)) if connect == "io.debezium.data.VariableScaleDecimal" => {
                 let kinds: Vec<_> = fields.iter().map(|field| &self.types[field.kind]).collect();
                 matches!(kinds[..], [Type::Int, Type::Bytes]).then_some(Logical::ScaleAndDigits)

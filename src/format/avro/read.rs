@@ -2,9 +2,8 @@
 
 use super::{Logical, Schema, Type, TypeId};
 use crate::format::misfit::{Fit, Misfit, check_size, descend};
-use crate::format::{logical, plain};
+use crate::format::{debezium, logical, plain};
 use crate::model::interval::{DAY, Interval};
-use crate::model::json;
 use crate::model::value::Value;
 use crate::model::wire::Reader;
 
@@ -140,13 +139,14 @@ impl Schema {
                 logical::write_decimal(bytes(input)?, scale, out)?;
             }
             (Logical::Uuid, Type::String) => plain::write_text(bytes(input)?, out)?,
-            (Logical::Uuid, _) => {
-                out.push(b'"');
-                for (index, byte) in input.array::<16>()?.into_iter().enumerate() {
-                    out.extend(matches!(index, 4 | 6 | 8 | 10).then_some(b'-'));
-                    out.extend_from_slice(&json::hex_digits(byte));
-                }
-                out.push(b'"');
+            (Logical::Uuid, _) => logical::write_uuid(input.array()?, out),
+            (Logical::Json, _) => {
+                let text = str::from_utf8(bytes(input)?).map_err(|_| Misfit::new("a string is not UTF-8"))?;
+                debezium::read_json(text, out);
+            }
+            (Logical::Bits, _) => {
+                debezium::read_bits(bytes(input)?, out);
+                check_size(out)?;
             }
             (Logical::Duration, _) => {
                 let [months, days, millis] = [input.array()?, input.array()?, input.array()?].map(u32::from_le_bytes);

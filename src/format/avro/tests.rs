@@ -83,6 +83,9 @@ fn logical_types_go_both_ways() {
         |stored: &str, name: &str| format!(r#"{{"type": "{stored}", "connect.name": "io.debezium.time.{name}"}}"#);
     let fixed = |size: usize, rest: &str| format!(r#"{{"type": "fixed", "name": "F", "size": {size}, {rest}}}"#);
     let decimal = r#"{"type": "bytes", "logicalType": "decimal", "precision": 60, "scale": 2}"#;
+    let bits = r#"{"type": "bytes", "connect.name": "io.debezium.data.Bits"}"#;
+    let document = r#"{"type": "string", "connect.name": "io.debezium.data.Json"}"#;
+    let string = |text: &str| [longs(&[text.len() as i64]), text.into()].concat();
     for (text, bytes, json) in [
         (logical("int", "date"), longs(&[-1]), r#""1969-12-31""#),
         (logical("int", "time-millis"), longs(&[34_200_001]), r#""09:30:00.001""#),
@@ -95,6 +98,15 @@ fn logical_types_go_both_ways() {
         (debezium("long", "MicroTimestamp"), longs(&[1_500_000]), r#""1970-01-01T00:00:01.500""#),
         (debezium("long", "MicroTimestamp"), longs(&[i64::MAX]), r#""infinity""#),
         (logical("int", "date"), longs(&[i32::MIN.into()]), r#""-infinity""#),
+        (logical("long", "timestamp-millis"), longs(&[253_402_300_800_000]), r#""+010000-01-01T00:00:00.000Z""#),
+        (debezium("int", "Date"), longs(&[-735_160]), r#""-000043-03-15""#),
+        (debezium("long", "MicroDuration"), longs(&[-86_400_000_001]), r#""-1 days -00:00:00.000001""#),
+        (bits.into(), vec![4, 0x05, 0x08], r#""100000000101""#),
+        (document.into(), string(r#"{"a": [1.50]}"#), r#"{"a": [1.50]}"#),
+        (document.into(), string(r#""null""#), r#""null""#),
+        (document.into(), string("null"), r#"{"semel.json":"null"}"#),
+        (document.into(), string(r#"{"semel.json":"1"}"#), r#"{"semel.json":"{\"semel.json\":\"1\"}"}"#),
+        (document.into(), string("__debezium_unavailable_value"), r#""__debezium_unavailable_value""#),
         (decimal.into(), vec![4, 0x00, 0x80], "1.28"),
         (decimal.into(), vec![2, 0x00], "0.00"),
         (decimal.into(), [&[40, 0xff][..], &[0; 19]].concat(), "-57089907708238395242331438777979805455309864.96"),
@@ -113,10 +125,6 @@ fn logical_types_go_both_ways() {
         assert_eq!(write(&schema(&text), json), Ok(bytes), "{text}");
     }
     assert_eq!(write(&schema(decimal), "1.2800e0"), Ok(vec![4, 0x00, 0x80]));
-    assert_eq!(
-        read(&schema(&logical("long", "timestamp-millis")), &longs(&[253_402_300_800_000])).unwrap(),
-        r#""+010000-01-01T00:00:00.000Z""#
-    );
 }
 
 #[test]

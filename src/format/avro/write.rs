@@ -2,7 +2,7 @@
 
 use super::{Field, Logical, Schema, Type, TypeId};
 use crate::format::misfit::{Fit, Misfit, descend};
-use crate::format::{logical, plain};
+use crate::format::{debezium, logical, plain};
 use crate::model::interval::{DAY, Interval};
 use crate::model::json;
 use crate::model::value::Value;
@@ -80,7 +80,7 @@ impl Writer<'_> {
             }
             Type::Union(branches) => self.union(branches, raw, value, depth)?,
             Type::Logical(_, stored) if self.in_default => self.any(*stored, raw, depth)?,
-            Type::Logical(logical, stored) => self.logical(*logical, &types[*stored], value)?,
+            Type::Logical(logical, stored) => self.logical(*logical, &types[*stored], raw, value)?,
         }
         Ok(())
     }
@@ -144,6 +144,7 @@ impl Writer<'_> {
             (Type::Null, _) => UNLIKELY + 1,
             (Type::Record(_), Value::Json(raw)) if json::is_object(raw) => 0,
             (Type::Map(_), Value::Json(raw)) if json::is_object(raw) => 1,
+            (Type::Logical(Logical::Json, _), Value::Json(_) | Value::Bool(_)) => 2,
             (Type::Array(_), Value::Json(raw)) if json::is_array(raw) => 0,
             (Type::Int | Type::Long, Value::Int(_)) => 0,
             (Type::Logical(logical, _), _) if value.is_number() => 1 + 3 * u8::from(!is_decimal(*logical)),
@@ -159,7 +160,7 @@ impl Writer<'_> {
         }
     }
 
-    fn logical(&mut self, logical: Logical, stored: &Type, value: &Value<'_>) -> Fit {
+    fn logical(&mut self, logical: Logical, stored: &Type, raw: &[u8], value: &Value<'_>) -> Fit {
         let out = &mut *self.out;
         match (logical, stored) {
             (Logical::Count(count), Type::Int) => {
@@ -188,6 +189,8 @@ impl Writer<'_> {
                 out.put_int(number.scale.into());
                 put_bytes(&number.bytes, out);
             }
+            (Logical::Json, _) => put_bytes(debezium::json_text(raw)?.as_bytes(), out),
+            (Logical::Bits, _) => put_bytes(&debezium::bit_bytes(value)?, out),
             (Logical::Uuid, _) => {
                 let text = plain::text(value).unwrap_or_default();
                 let is_shaped = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && !text.starts_with('+');

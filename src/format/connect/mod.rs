@@ -5,6 +5,7 @@ mod read;
 mod tests;
 mod write;
 
+use super::debezium;
 use super::logical::Count;
 use super::plain::Name;
 use crate::model::json;
@@ -48,6 +49,10 @@ enum Type {
     },
     /// Debezium's struct of a scale and digits, for a `numeric` column with no scale of its own.
     ScaleAndDigits,
+    /// Debezium's text of a JSON document.
+    Json,
+    /// Debezium's bytes of a bit string.
+    Bits,
 }
 
 impl Schema {
@@ -71,6 +76,8 @@ impl Node {
                 precision: parameter("connect.decimal.precision").parse().ok(),
             },
             ("struct", "io.debezium.data.VariableScaleDecimal") => Type::ScaleAndDigits,
+            ("string", debezium::JSON) => Type::Json,
+            ("bytes", debezium::BITS) => Type::Bits,
             ("int32", name) => Count::of_connect(name).map_or(Type::Integer { bits: 32 }, Type::Count),
             ("int64", name) => Count::of_connect(name).map_or(Type::Integer { bits: 64 }, Type::Count),
             ("int8", _) => Type::Integer { bits: 8 },
@@ -96,7 +103,9 @@ impl Node {
             Type::Array(items) => items.has_logical,
             Type::Map(parts) => parts.iter().any(|part| part.has_logical),
             Type::Struct(fields) => fields.iter().any(|(_, field)| field.has_logical),
-            other => matches!(other, Type::Count(_) | Type::Decimal { .. } | Type::ScaleAndDigits),
+            other => {
+                matches!(other, Type::Count(_) | Type::Decimal { .. } | Type::ScaleAndDigits | Type::Json | Type::Bits)
+            }
         };
         let optional = matches!(get(raw, "optional"), Value::Bool(true));
         Ok(Self { kind, optional, default: json::member(raw, "default").map(Vec::from), has_logical })

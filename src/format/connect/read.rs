@@ -1,8 +1,8 @@
-//! Takes the payload out of its wrapper, and turns its decimals and times into what expressions read.
+//! Takes the payload out of its wrapper, and turns its decimals, times and documents into what expressions read.
 
 use super::{Node, Type};
 use crate::format::misfit::{Fit, Misfit, check_size};
-use crate::format::{logical, plain};
+use crate::format::{debezium, logical, plain};
 use crate::model::json;
 use crate::model::record::Format;
 use crate::model::value::Value;
@@ -82,6 +82,8 @@ impl Node {
                     ["value", "scale"].map(|key| json::member(raw, key).map_or(Value::Null, Value::from_json));
                 logical::write_decimal(&plain::bytes(&digits)?, plain::integer(&scale)?, out)?;
             }
+            Type::Json => debezium::read_json(plain::text(value)?, out),
+            Type::Bits => debezium::read_bits(&plain::bytes(value)?, out),
             Type::Struct(fields) => {
                 let mut next = 0;
                 return object(raw, out, |name, member, out| {

@@ -5,10 +5,11 @@ const SCHEMA: &str = r#"{"type":"struct","fields":[
     {"field":"price","type":"bytes","optional":true,"default":"AA==","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}},
     {"field":"ratio","type":"struct","optional":true,"name":"io.debezium.data.VariableScaleDecimal","fields":[]},
     {"field":"seen","type":"array","items":{"type":"int64","name":"io.debezium.time.MicroTimestamp"}},
+    {"field":"doc","type":"string","optional":true,"name":"io.debezium.data.Json"},
+    {"field":"flags","type":"bytes","optional":true,"name":"io.debezium.data.Bits"},
     {"field":"due","type":"map","keys":{"type":"int32"},"values":{"type":"int32","name":"org.apache.kafka.connect.data.Date"}}]}"#;
-const STORED: &str = r#"{"id":1,"price":"+Do=","ratio":{"scale":3,"value":"AQ=="},"seen":[1000001],"due":[[7,1]]}"#;
-const PLAIN: &str =
-    r#"{"id":1,"price":-19.90,"ratio":0.001,"seen":["1970-01-01T00:00:01.000001"],"due":[[7,"1970-01-02"]]}"#;
+const STORED: &str = r#"{"id":1,"price":"+Do=","ratio":{"scale":3,"value":"AQ=="},"doc":"[1]","flags":"BQ==","seen":[1000001],"due":[[7,1]]}"#;
+const PLAIN: &str = r#"{"id":1,"price":-19.90,"ratio":0.001,"doc":[1],"flags":"101","seen":["1970-01-01T00:00:01.000001"],"due":[[7,"1970-01-02"]]}"#;
 
 fn read(unwrapper: &mut Unwrapper, wrapped: &str) -> Result<String, String> {
     let mut out = Vec::new();

@@ -3,7 +3,7 @@
 use super::read::{array, object};
 use super::{Node, Schema, Type};
 use crate::format::misfit::{Fit, Misfit, check_size};
-use crate::format::{logical, plain};
+use crate::format::{debezium, logical, plain};
 use crate::model::json;
 use crate::model::value::Value;
 
@@ -46,6 +46,8 @@ impl Node {
                 plain::write_bytes(&number.bytes, out);
                 out.push(b'}');
             }
+            Type::Json => json::write_string(&debezium::json_text(raw)?, out),
+            Type::Bits => plain::write_bytes(&debezium::bit_bytes(value)?, out),
             Type::Array(items) => array(raw, out, |_, element, out| items.write(element, out))?,
             Type::Map(parts) if matches!(parts[0].kind, Type::String) => {
                 object(raw, out, |_, member, out| parts[1].write(member, out))?

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::table::{self, Table};
-use super::values::{self, Kind};
+use super::unchanged::Placeholder;
+use super::values;
 use crate::config::wording::quoted;
 use crate::engine::outside::postgres;
 use crate::engine::rows::SinkRow;
@@ -63,8 +62,7 @@ struct Match {
 /// Fills a grid for one table.
 pub struct Converter<'p> {
     sink: &'p str,
-    /// The sink's `unchanged_value`, and that in base64.
-    unchanged: Option<(&'p str, String)>,
+    unchanged: Option<Placeholder<'p>>,
     /// What was at each place in the last record. The next nearly always has the same names in the same order.
     matches: Vec<Match>,
     noted: BTreeSet<String>,
@@ -73,7 +71,7 @@ pub struct Converter<'p> {
 
 impl<'p> Converter<'p> {
     pub fn new(sink: &'p str, config: &'p PostgresSink) -> Self {
-        let unchanged = config.unchanged_value.as_deref().map(|text| (text, BASE64_STANDARD.encode(text)));
+        let unchanged = config.unchanged_value.as_deref().map(Placeholder::new);
         Self { sink, unchanged, matches: Vec::new(), noted: BTreeSet::new(), scratch: Vec::new() }
     }
 
@@ -108,7 +106,7 @@ impl<'p> Converter<'p> {
             let column = &table.columns[index];
             if (!is_exact && cells[index] != Cell::Missing)
                 || (deletes && !table.key.contains(&index))
-                || self.is_unchanged(raw, column)
+                || self.unchanged.as_ref().is_some_and(|placeholder| placeholder.matches(raw, column))
             {
                 continue;
             }
@@ -147,19 +145,5 @@ impl<'p> Converter<'p> {
         quoted_name.clone_into(&mut known.quoted);
         known.column = column;
         column
-    }
-
-    /// Debezium gives its placeholder in the column's own type: as text, as bytes, or as an array of one.
-    #[inline]
-    fn is_unchanged(&self, mut raw: &[u8], column: &table::Column) -> bool {
-        let Some((text, base64)) = &self.unchanged else { return false };
-        let mut elements = json::elements(raw);
-        if column.is_array
-            && let (Some(only), None) = (elements.next(), elements.next())
-        {
-            raw = only;
-        }
-        raw.starts_with(b"\"")
-            && (json::string_equals(raw, text) || (column.kind == Kind::Bytes && json::string_equals(raw, base64)))
     }
 }

@@ -5,6 +5,7 @@
 
 mod cells;
 mod database;
+mod geometry;
 mod inspector;
 mod ledger;
 mod outbox;
@@ -13,6 +14,7 @@ mod session;
 mod statements;
 mod table;
 mod two_phase;
+mod unchanged;
 mod url;
 mod values;
 mod writer;

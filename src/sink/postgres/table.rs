@@ -90,23 +90,24 @@ impl Table {
 fn read_columns(session: &Session, table: &str, is_view: bool) -> Result<Vec<Column>, Trouble> {
     let rows = session.ask(&format!(
         "WITH RECURSIVE layer AS ( \
-           SELECT attnum, attname, attidentity, atttypid AS type, atthasdef OR attidentity <> '' AS filled, \
+           SELECT attnum, attname, attidentity, atttypid AS type, atttypmod AS size, atthasdef OR attidentity <> '' AS filled, \
                   attnotnull AS needed \
            FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped AND attgenerated = '' \
            UNION ALL \
-           SELECT attnum, attname, attidentity, typbasetype, filled OR typdefault IS NOT NULL, needed OR typnotnull \
+           SELECT attnum, attname, attidentity, typbasetype, typtypmod, filled OR typdefault IS NOT NULL, needed OR typnotnull \
            FROM layer JOIN pg_type ON oid = type WHERE typtype = 'd') \
-         SELECT attname, format_type(type, -1), coalesce(nullif(e.typbasetype, 0), e.oid, type), e.oid IS NOT NULL, \
-                filled, needed, attidentity \
+         SELECT attname, format_type(type, -1), \
+                (SELECT typname FROM pg_type WHERE oid = coalesce(nullif(e.typbasetype, 0), e.oid, type)), \
+                greatest(size, e.typtypmod), e.oid IS NOT NULL, filled, needed, attidentity \
          FROM layer JOIN pg_type t ON t.oid = type AND t.typtype <> 'd' LEFT JOIN pg_type e ON e.typarray = type \
          ORDER BY attnum"
     ))?;
     let columns = rows.into_iter().map(|row| {
-        let [name, cast, element, is_array, has_default, not_null, identity] =
-            row.try_into().expect("seven were selected");
+        let [name, cast, element, size, is_array, has_default, not_null, identity] =
+            row.try_into().expect("eight were selected");
         // A view hides the defaults of the table behind it.
         let has_default = has_default == "t" || is_view;
-        let (kind, is_array) = (Kind::of_type(element.parse().unwrap_or(0)), is_array == "t");
+        let (kind, is_array) = (Kind::of_type(&element, size.parse().unwrap_or(0)), is_array == "t");
         Column {
             name,
             cast,
