@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,12 +10,13 @@ use super::{file, output_failed, print};
 use crate::daemon::letters::{self, Fate};
 use crate::daemon::{edit, start};
 use crate::engine::dead_letter;
-use crate::kafka::{Cluster, control, standstill};
+use crate::kafka::{Cluster, KafkaProbe, control, standstill};
 use crate::model::event_time::EventTime;
 use crate::model::record::Record;
 use crate::plan::Purpose;
-use crate::worker::Failure;
+use crate::status::facts::Probe;
 use crate::worker::control::Control;
+use crate::worker::{Failure, Fault};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,15 +30,21 @@ pub enum Command {
         /// The pipeline file
         file: PathBuf,
     },
+    /// End a hold that is really a run of bad records, by letting them become dead letters
+    Release {
+        /// The pipeline file
+        file: PathBuf,
+    },
 }
 
 pub fn run(command: &Command) -> Result<(), Failure> {
-    let (Command::List { file } | Command::Replay { file }) = command;
+    let (Command::List { file } | Command::Replay { file } | Command::Release { file }) = command;
     let plan = file::load(file, Purpose::Connect)?;
     let cluster = start::connect(&plan)?;
     match command {
         Command::List { .. } => list(&cluster),
         Command::Replay { .. } => replay(&cluster),
+        Command::Release { .. } => release(cluster),
     }
 }
 
@@ -132,6 +140,40 @@ fn replay(cluster: &Cluster<'_>) -> Result<(), Failure> {
         true => print(&format!("replayed {what}; any that failed again is a new dead letter")),
         false => print(&format!("queued {what}, to be replayed when {} next runs", plan.name)),
     }
+}
+
+fn release(cluster: Cluster<'_>) -> Result<(), Failure> {
+    let plan = cluster.plan;
+    // Closing its clients could wait for a broker that is gone, and the process is about to end.
+    let mut probe = ManuallyDrop::new(KafkaProbe::new(start::connect(plan)?));
+    let facts = probe.look(true)?;
+    let held: Vec<_> = facts.blocked().filter(|(_, blocked)| blocked.held_by.is_some()).collect();
+    if held.is_empty() {
+        return match facts.gaps.first() {
+            Some(gap) => Err(Failure::Unfit(format!("cannot tell which tasks are held: {gap}"))),
+            None => print(&format!("no task of {} is held", plan.name)),
+        };
+    }
+    // The other tasks of a held stage may be about to meet the same run of records.
+    let tasks = facts.tasks.keys().filter(|id| held.iter().any(|(other, _)| other.stage == id.stage));
+    let ends: Vec<_> = tasks.filter_map(|&id| Some((id, facts.reading(plan, id)?.1.end))).collect();
+    start::patiently(|| {
+        control::update(&cluster, |stored| {
+            let mut stored = stored.ok_or_else(|| Fault::unfit(format!("topic {} was emptied", plan.control_topic)))?;
+            stored.check_not_resetting(&plan.name)?;
+            stored.released.extend(plan, &ends);
+            Ok(stored)
+        })
+    })?;
+    for (id, blocked) in held {
+        print(&format!(
+            "released task {}, held at offset {}: {}",
+            id.name(plan),
+            blocked.position.offset,
+            blocked.why
+        ))?;
+    }
+    print("each record that is waiting now becomes a dead letter if it is refused; later records can be held again")
 }
 
 /// Waits for as long as the pipeline runs, and says whether it has served the request.

@@ -193,6 +193,7 @@ impl<'a> Watch<'a> {
             let (control, end) = control::read(cluster)?;
             if let Some(control) = &control {
                 control.admits(&self.pipeline.control, &plan.name)?;
+                board.update(|orders| orders.released = control.released.clone());
                 if control.replay != board.orders().replay {
                     self.finish = Finish::default();
                     board.update(|orders| orders.replay = control.replay.clone());

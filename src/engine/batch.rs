@@ -57,6 +57,18 @@ pub enum Stop {
     Malformed(String),
 }
 
+/// A record that was set aside because a sink or the schema registry would not have it. Many in a row are an outage.
+pub struct Rejection {
+    pub task: TaskId,
+    pub position: Position,
+    /// `sources.NAME` or `sinks.NAME`, and the component's count of records that it had passed on by then.
+    pub component: String,
+    pub passed: u64,
+    pub why: String,
+    /// The cause is known not to lie in the record.
+    pub is_outage: bool,
+}
+
 struct Stored {
     topic: Topic,
     partition: Option<i32>,
@@ -79,6 +91,7 @@ pub struct Batch {
     pub limit: usize,
     /// What is for sinks outside Kafka.
     pub rows: Rows,
+    pub rejections: Vec<Rejection>,
     pub stop: Option<Stop>,
     pub warnings: Vec<String>,
 }
@@ -91,6 +104,7 @@ impl Batch {
             bytes: 0,
             limit,
             rows: Rows::default(),
+            rejections: Vec::new(),
             stop: None,
             warnings: Vec::new(),
         }
@@ -157,6 +171,7 @@ impl Batch {
         self.arena.clear();
         self.bytes = 0;
         self.rows = Rows::default();
+        self.rejections = Vec::new();
         self.stop = None;
     }
 }

@@ -48,6 +48,7 @@ pub(super) fn write(
     error: &str,
     env: &mut Env,
 ) {
+    let ticket = Ticket::new(record, head, is_input, env.batch.rows.replay.and_then(|replay| replay.first_try));
     let mut notes = Vec::new();
     for (name, value) in [
         (REASON, reason.name()),
@@ -56,7 +57,7 @@ pub(super) fn write(
         (TOPIC, record.origin.topic),
         (PARTITION, &record.origin.partition.to_string()),
         (OFFSET, &record.origin.offset.to_string()),
-        (TICKET, &serde_json::to_string(&Ticket::new(record, head, is_input)).expect("a ticket is plain data")),
+        (TICKET, &serde_json::to_string(&ticket).expect("a ticket is plain data")),
     ] {
         Headers::push(&mut notes, name.as_bytes(), Some(value.as_bytes()));
     }

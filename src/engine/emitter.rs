@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 
-use super::batch::Stop;
+use super::batch::{Rejection, Stop};
 use super::counts::Counts;
 use super::dead_letter::{self, Reason};
 use super::node::Node;
 use super::{Env, TaskId};
 use crate::expr::Row;
+use crate::format::decode::SchemaRefusal;
 use crate::format::fields::Slots;
 use crate::model::event_time::{EventTime, Watermark};
 use crate::model::record::{MAX_RECORD_BYTES, Record};
@@ -60,7 +61,9 @@ impl Emitter<'_, '_> {
     fn put_aside(&mut self, record: &Record<'_>, is_input: bool, reason: Reason, error: &dyn Display) {
         self.head.counts.set_aside += 1;
         if !self.head.plan.halt {
-            return dead_letter::write(record, (self.head, is_input), reason, &error.to_string(), self.env);
+            let why = error.to_string();
+            dead_letter::write(record, (self.head, is_input), reason, &why, self.env);
+            return self.note_rejection(reason, why);
         }
         let (origin, name, reason) = (record.origin, self.head.name, reason.name());
         let which = match origin.partition {
@@ -69,6 +72,22 @@ impl Emitter<'_, '_> {
         };
         let why = format!("bad record in {name} ({reason}): {which}: {error}");
         self.env.batch.stop.get_or_insert(Stop::Halt { why, at: None });
+    }
+
+    fn note_rejection(&mut self, reason: Reason, why: String) {
+        let schema = self.env.schemas.refusal.take().filter(|_| reason == Reason::Decode);
+        let (head, batch) = (&*self.head, &mut self.env.batch);
+        // A replayed dead letter has been refused before, so a second refusal is no sign of an outage.
+        if (reason == Reason::Sink || schema.is_some()) && batch.rows.replay.is_none() {
+            batch.rejections.push(Rejection {
+                task: head.task,
+                position: batch.rows.at.1,
+                component: head.counts_key.clone(),
+                passed: head.counts.out,
+                why,
+                is_outage: schema == Some(SchemaRefusal::Uncompilable),
+            });
+        }
     }
 
     /// Deals with a record that the front of a step, or a whole stateless one, would not take.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dead_letter::{OFFSET, OMITTED, PARTITION, REASON, Reason, TICKET, TOPIC};
 use super::emitter::Head;
+use super::rows::FirstTry;
 use super::shuffle::{format_code, format_of};
 use super::{Layout, TaskId};
 use crate::model::event_time::EventTime;
@@ -31,10 +32,13 @@ pub(super) struct Ticket<'a> {
     formats: [u8; 2],
     /// Whether each is as its source's topic had it, and must be decoded again.
     encoded: [bool; 2],
+    /// An `http` sink makes its idempotency key from this, so that the receiver sees one key for the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_try: Option<FirstTry>,
 }
 
 impl<'a> Ticket<'a> {
-    pub(super) fn new(record: &Record<'_>, head: &'a Head<'_>, is_input: bool) -> Self {
+    pub(super) fn new(record: &Record<'_>, head: &'a Head<'_>, is_input: bool, first_try: Option<FirstTry>) -> Self {
         let is_own_result = record.origin.partition < 0 && record.origin.topic == head.name;
         Self {
             version: VERSION,
@@ -48,6 +52,7 @@ impl<'a> Ticket<'a> {
             timestamp: record.timestamp,
             formats: [record.key_format, record.format].map(format_code),
             encoded: [record.original.key, record.original.value].map(|original| original.is_some()),
+            first_try,
         }
     }
 }
@@ -79,6 +84,7 @@ pub struct Letter<'a> {
     /// As it reached its component, less its watermark.
     pub(super) record: Record<'a>,
     pub(super) side: Side,
+    pub(super) first_try: Option<FirstTry>,
     /// The source that must decode its key, and its value.
     pub(super) decoders: [Option<SourceId>; 2],
     /// The one task that feeds it in, and the node. They depend only on the letter and on the plan's stages.
@@ -118,7 +124,7 @@ impl<'a> Letter<'a> {
         let source = plan.sources.iter().position(|source| source.topic == record.origin.topic).ok_or(Skip::Gone);
         let [key, value] = ticket.encoded.map(|is_encoded| is_encoded.then_some(source).transpose());
         let side = if ticket.right { Side::Right } else { Side::Left };
-        Ok(Self { record, side, decoders: [key?, value?], task, node })
+        Ok(Self { record, side, first_try: ticket.first_try, decoders: [key?, value?], task, node })
     }
 }
 

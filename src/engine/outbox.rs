@@ -1,6 +1,7 @@
 //! The sending end of a shuffle: packs shipments for each partition, with the watermark behind those that it covers.
 
 use super::batch::{Batch, Message, Topic};
+use super::rows::Replay;
 use super::shuffle::{self, Header};
 use super::{Layout, TaskId};
 use crate::model::event_time::Watermark;
@@ -56,7 +57,8 @@ impl<'p> Outbox<'p> {
     /// Ships a record for a sink's outbox. All of a task's go to one partition, so that they keep their order.
     #[inline]
     pub fn enqueue(&mut self, record: &Record<'_>, batch: &mut Batch) {
-        self.ship_to(self.header.partition as usize % self.lanes.len(), &[], Some(record), batch);
+        let payload = Replay::encode(batch.rows.replay);
+        self.ship_to(self.header.partition as usize % self.lanes.len(), &payload, Some(record), batch);
     }
 
     #[inline]

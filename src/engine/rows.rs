@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::shuffle::{self, Entry};
 use super::{Position, TaskId};
 use crate::model::record::Record;
@@ -16,12 +18,43 @@ pub struct SinkRow<'a> {
     pub record: Record<'a>,
     /// The input that its task was at. In an outbox, each row has its own, and the same one on every replay.
     pub position: Position,
+    /// Set if the row is one of this sink's dead letters, fed in again.
+    pub replay: Option<Replay>,
+}
+
+/// Marks a record as a dead letter that is fed in again at the sink that set it aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Replay {
+    /// `None` if the record never got as far as the outside system.
+    pub first_try: Option<FirstTry>,
+}
+
+/// The task's partition and position when an outside system first refused a row. No later replay changes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirstTry {
+    pub partition: i32,
+    pub position: Position,
+}
+
+impl Replay {
+    /// Outboxes hold these bytes, so they are a stored format. A record that is no replay has none.
+    #[inline]
+    pub(super) fn encode(replay: Option<Self>) -> Vec<u8> {
+        replay.map_or_else(Vec::new, |replay| serde_json::to_vec(&replay.first_try).expect("it is plain data"))
+    }
+
+    #[inline]
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        (!bytes.is_empty()).then(|| Self { first_try: serde_json::from_slice(bytes).unwrap_or_default() })
+    }
 }
 
 #[derive(Default)]
 pub struct Rows {
     /// The task at work, and its input.
     pub(super) at: (TaskId, Position),
+    /// Set while a sink takes one of its own dead letters.
+    pub(super) replay: Option<Replay>,
     packed: BTreeMap<(SinkId, TaskId), Vec<u8>>,
 }
 
@@ -33,6 +66,7 @@ impl Rows {
         let before = packed.len();
         packed.put_int(position.offset);
         packed.put_uint(position.entry.into());
+        packed.put_bytes(&Replay::encode(self.replay));
         shuffle::put_shipment(packed, payload, Some(record));
         packed.len() - before
     }
@@ -47,8 +81,9 @@ impl Rows {
         let mut reader = Reader(self.packed.get(&(sink, task)).map_or(&[], Vec::as_slice));
         std::iter::from_fn(|| {
             let position = Position { offset: reader.int().ok()?, entry: reader.uint().ok()? as u32 };
+            let replay = Replay::decode(reader.bytes().ok()?);
             let Ok(Entry::Shipment(payload, Some(record))) = Entry::decode(&mut reader) else { return None };
-            Some(SinkRow { payload, record, position })
+            Some(SinkRow { payload, record, position, replay })
         })
         .collect()
     }

@@ -12,7 +12,7 @@ use super::dead_letter::Reason;
 use super::graph::Graph;
 use super::inbox::{self, Inbox};
 use super::node::Work;
-use super::rows::SinkRow;
+use super::rows::{FirstTry, Replay, SinkRow};
 use super::shuffle::{self, Entry, Header};
 use super::source::{self, Decoders, Unread};
 use super::{Env, Layout, tables};
@@ -92,6 +92,8 @@ pub struct Task<'p> {
     catching_up: bool,
     /// The task takes nothing from here on.
     pub stop_before: Option<Position>,
+    /// The task has given nothing since its restore, and gives no results either until this is cleared.
+    pub is_paused: bool,
 }
 
 impl<'p> Task<'p> {
@@ -144,6 +146,7 @@ impl<'p> Task<'p> {
             watermark,
             catching_up: progress.catching_up,
             stop_before: None,
+            is_paused: false,
         }
     }
 
@@ -297,7 +300,12 @@ impl<'p> Task<'p> {
                     (Work::Receive(keeper), mut out) => {
                         keeper.receive(Shipment { payload, record: record.as_ref() }, &mut out);
                     }
-                    (Work::Outside(encoder), mut out) => encoder.deliver(record.as_ref().ok_or(Malformed)?, &mut out),
+                    (Work::Outside(encoder), mut out) => {
+                        let record = record.as_ref().ok_or(Malformed)?;
+                        out.env.batch.rows.replay = Replay::decode(payload);
+                        encoder.deliver(record, &mut out);
+                        out.env.batch.rows.replay = None;
+                    }
                     _ => unreachable!("a shuffle leads to a step or a sink"),
                 }
             }
@@ -348,7 +356,9 @@ impl<'p> Task<'p> {
     #[inline]
     fn advance(&mut self, commit: bool, env: &mut Env) {
         env.batch.rows.at = (self.id, self.next);
-        self.graph.advance(self.watermark, commit, env);
+        if !self.is_paused {
+            self.graph.advance(self.watermark, commit, env);
+        }
     }
 
     /// Sets aside a row that an outside sink would not take.
@@ -357,7 +367,11 @@ impl<'p> Task<'p> {
         let index = self.graph.nodes.iter().position(|node| writes(node.head.edges.role));
         let (_, mut out) = self.graph.at(index.expect("the row came from this task"), env);
         out.head.counts.out -= 1;
+        let here = FirstTry { partition: self.id.partition, position: row.position };
+        let first_try = row.replay.and_then(|replay| replay.first_try).or(Some(here));
+        out.env.batch.rows.replay = Some(Replay { first_try });
         out.set_aside(&row.record, Reason::Sink, &error);
+        env.batch.rows.replay = None;
         if let Some(Stop::Halt { at, .. }) = &mut env.batch.stop {
             at.get_or_insert((self.id, row.position));
         }
@@ -371,7 +385,7 @@ impl<'p> Task<'p> {
 
     /// Whether [`Self::resume`] has work to do.
     pub fn is_behind(&self) -> bool {
-        self.graph.nodes.iter().any(|node| node.keeper().is_some_and(|keeper| keeper.behind))
+        !self.is_paused && self.graph.nodes.iter().any(|node| node.keeper().is_some_and(|keeper| keeper.behind))
     }
 
     #[inline]

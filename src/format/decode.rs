@@ -43,6 +43,15 @@ pub enum Answer {
     Known(Arc<Schema>),
     /// Follows "the schema id N". It may not stay so: ids are given out in order.
     Unusable(String),
+    /// The same, for a schema that the registry has and semel cannot compile. No record is to blame for that.
+    Uncompilable(String),
+}
+
+/// Why the registry's answer left a record undecoded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SchemaRefusal {
+    Unusable,
+    Uncompilable,
 }
 
 /// The schemas that a driver has been told of. The engine adds none: it says which one it wants.
@@ -52,6 +61,8 @@ pub struct Schemas {
     answers: HashMap<u32, (Answer, bool)>,
     /// Set when a record was not taken for the lack of this schema. It must be given again.
     pub wanted: Option<u32>,
+    /// Set when the registry's answer made a record bad. Whoever sets the record aside takes it.
+    pub refusal: Option<SchemaRefusal>,
 }
 
 impl Schemas {
@@ -128,7 +139,11 @@ fn by_id(language: Language, bytes: &[u8], schemas: &mut Schemas, out: &mut Vec<
     let schema = match schemas.answers.get_mut(&id) {
         Some((Answer::Known(schema), _)) => &**schema,
         Some((Answer::Unusable(why), used)) => {
-            *used = true;
+            (*used, schemas.refusal) = (true, Some(SchemaRefusal::Unusable));
+            return bad(format!("the schema id {id} {why}"));
+        }
+        Some((Answer::Uncompilable(why), used)) => {
+            (*used, schemas.refusal) = (true, Some(SchemaRefusal::Uncompilable));
             return bad(format!("the schema id {id} {why}"));
         }
         None => {

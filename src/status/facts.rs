@@ -11,7 +11,7 @@ use crate::model::record::Record;
 use crate::model::redact;
 use crate::plan::Plan;
 use crate::worker::Failure;
-use crate::worker::checkpoint::{Checkpoint, Note};
+use crate::worker::checkpoint::{Blocked, Checkpoint, Note};
 
 /// How many dead letters are shown, and how many characters of each.
 pub const DEAD_LETTERS: usize = 10;
@@ -161,6 +161,11 @@ impl Facts {
 
     pub fn lag(&self, plan: &Plan, id: TaskId) -> Option<i64> {
         self.reading(plan, id).map(|(next, offsets)| (offsets.end - next).max(0))
+    }
+
+    /// The tasks whose checkpoints say that they are held or stuck.
+    pub fn blocked(&self) -> impl Iterator<Item = (TaskId, &Blocked)> {
+        self.tasks.iter().filter_map(|(&id, task)| Some((id, task.checkpoint.as_ref()?.0.blocked.as_ref()?)))
     }
 
     pub fn owner(&self, id: TaskId) -> Option<&Member> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::checkpoint::Note;
-use super::control::Run;
+use super::control::{Released, Run};
 use super::replay::Request;
 use super::status::Reports;
 use crate::engine::TaskId;
@@ -21,6 +21,8 @@ pub struct Board {
 #[derive(Clone, Default)]
 pub struct Orders {
     pub survey: Survey,
+    /// The tasks that the group was last seen to have given to other processes.
+    pub owned_elsewhere: BTreeSet<TaskId>,
     /// The bounded run that this process is part of.
     pub run: Option<Run>,
     /// All input has gone through, so outside sinks must finish what they have open.
@@ -31,6 +33,7 @@ pub struct Orders {
     pub hold: Option<String>,
     /// The last request to replay dead letters.
     pub replay: Request,
+    pub released: Released,
     /// Commit and exit.
     pub stop: bool,
 }

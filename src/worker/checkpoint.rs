@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::ports::GroupOffset;
 use super::replay::Replayed;
 use super::sink::Handle;
-use crate::engine::Progress;
+use super::surge::Surges;
+use crate::engine::{Position, Progress};
 use crate::model::event_time::Watermark;
 use crate::state::changelog::Chain;
 
@@ -65,6 +66,35 @@ pub struct Checkpoint {
     /// By the name of the step, the watermark at which something next comes out. Only status reads it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub due: BTreeMap<String, i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Blocked>,
+    #[serde(default, skip_serializing_if = "Surges::is_empty")]
+    pub surges: Surges,
+}
+
+/// Why a task does not get past a position.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocked {
+    /// The source or sink whose refusals hold the task. With none, the task is stuck on a fault that repeats.
+    pub held_by: Option<String>,
+    pub position: Position,
+    /// In milliseconds since the epoch.
+    pub since: i64,
+    /// The latest refusal or fault.
+    pub why: String,
+}
+
+impl Blocked {
+    pub fn describe(&self, task: &str) -> String {
+        let (offset, why) = (self.position.offset, &self.why);
+        match &self.held_by {
+            Some(component) => format!(
+                "task {task} is held at offset {offset}, because {component} refuses its records: {why}\n  fix: mend \
+                 that, and the task goes on by itself; if the records are bad, run `semel dead-letters release FILE`"
+            ),
+            None => format!("task {task} is stuck at offset {offset}, where it fails again and again: {why}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +119,8 @@ impl Checkpoint {
             open,
             replayed,
             due,
+            blocked: None,
+            surges: Surges::default(),
         }
     }
 

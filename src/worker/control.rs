@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::decode_versioned;
 use super::fault::Fault;
 use super::replay::Request;
-use crate::engine::{Layout, TaskId};
+use crate::engine::{Layout, Position, TaskId};
 use crate::model::event_time::Watermark;
 use crate::model::sizes::Sizes;
-use crate::plan::Plan;
 use crate::plan::outline::{Outline, StageOutline};
+use crate::plan::{Plan, Role};
 
 const VERSION: u32 = 1;
 
@@ -43,11 +43,32 @@ pub struct Control {
     pub letters: BTreeMap<String, Letters>,
     #[serde(default)]
     pub replay: Request,
+    #[serde(default)]
+    pub released: Released,
     /// For an audit: whether sinks may hold an earlier life's results, and the components edited in this one.
     #[serde(default)]
     pub was_reset: bool,
     #[serde(default)]
     pub edited: BTreeSet<String>,
+}
+
+/// By the name of the task, the offset before which refused records are dead letters, however many they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Released(BTreeMap<String, i64>);
+
+impl Released {
+    pub fn covers(&self, plan: &Plan, task: TaskId, position: Position) -> bool {
+        !self.0.is_empty() && self.0.get(&task.name(plan)).is_some_and(|&end| position.offset < end)
+    }
+
+    /// Releases all that these tasks have to read, given the ends of their partitions.
+    pub fn extend(&mut self, plan: &Plan, ends: &[(TaskId, i64)]) {
+        for &(task, end) in ends {
+            // A task that has read everything may still close windows, whose results have the end as their position.
+            let is_outbox = matches!(plan.stages[task.stage].nodes[0].role, Role::Deliver(_));
+            self.0.insert(task.name(plan), end + i64::from(!is_outbox));
+        }
+    }
 }
 
 /// Two offsets for each partition of a dead-letter topic.

@@ -11,6 +11,8 @@ pub enum Fault {
     Abort(String),
     /// As `Abort`, but the broker would not take some message, and will not on a replay either.
     Refused(String),
+    /// As `Abort`, but the transaction met an outage, and the tasks that met it are held.
+    Held,
     Fatal(Failure),
 }
 
@@ -51,6 +53,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Retry(why) | Self::Abort(why) | Self::Refused(why) => out.write_str(why),
+            Self::Held => out.write_str("nearly every record is refused"),
             Self::Fatal(failure) => failure.fmt(out),
         }
     }

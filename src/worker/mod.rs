@@ -3,12 +3,14 @@
 //! This is the protocol. It reaches the world only through [`ports`] and [`sink`], so the simulation runs it as it is.
 //! [`txn`] is the commit and [`recover`] the way back from any fault.
 
+mod blocked;
 pub mod board;
 pub mod checkpoint;
 pub mod control;
 mod crash;
 mod fault;
 pub mod finish;
+pub mod hold;
 mod local;
 mod memory;
 mod owned;
@@ -22,8 +24,10 @@ mod rhythm;
 pub mod schemas;
 mod shortcut;
 pub mod sink;
+mod stall;
 pub mod status;
 mod steer;
+pub mod surge;
 mod suspects;
 mod tables;
 mod txn;
@@ -117,6 +121,8 @@ pub struct Worker<'p, L> {
     has_sent: bool,
     shortcuts: shortcut::Shortcuts,
     suspects: suspects::Suspects,
+    holds: hold::Holds,
+    stalls: stall::Stalls,
     halt: Option<Halt>,
     /// Faults since the last commit, and when and what the last one that was logged was.
     faults: u32,
@@ -161,6 +167,8 @@ impl<'p, L: Log> Worker<'p, L> {
             has_sent: false,
             shortcuts: Default::default(),
             suspects: Default::default(),
+            holds: Default::default(),
+            stalls: Default::default(),
             halt: None,
             faults: 0,
             complaint: None,
@@ -183,6 +191,17 @@ impl<'p, L: Log> Worker<'p, L> {
 
     /// Commits what there is, and has the outside sinks finish what they have open.
     pub fn close(&mut self) -> Result<(), Fault> {
+        match self.commit_for_the_last_time() {
+            // The held tasks now pause, so the others can commit, and nothing is left prepared.
+            Err(Fault::Held) => {
+                self.drop_work();
+                self.commit_for_the_last_time()
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn commit_for_the_last_time(&mut self) -> Result<(), Fault> {
         // A task that is still recovering would leave its files unfinished, and perhaps a transaction prepared.
         let deadline = self.clock.ticks() + LAST_RECOVERY;
         while self.is_recovering_a_sink() && self.change.is_none() && self.clock.ticks() < deadline {
@@ -228,6 +247,7 @@ impl<'p, L: Log> Worker<'p, L> {
         self.reporter.enter(Some(status::Call::Recovery), self.env.now);
         self.recover()?;
         self.reporter.enter(None, self.env.now);
+        self.retry_held_tasks(&orders)?;
         self.steer(&orders)?;
         self.replay(&orders)?;
         self.read()?;
@@ -301,7 +321,18 @@ impl<'p, L: Log> Worker<'p, L> {
     }
 
     fn bear(&mut self, fault: Fault) -> Result<(), Failure> {
+        if let Fault::Abort(why) | Fault::Refused(why) = &fault
+            && !why.is_empty()
+        {
+            self.note_stalls(why);
+        }
         let (why, aborts) = match fault {
+            Fault::Held => {
+                self.drop_work();
+                // A retry is a small batch, so that it costs the sink little.
+                self.env.batch.limit = self.env.batch.limit.min(self.rhythm.first_limit(true));
+                return Ok(());
+            }
             Fault::Fatal(failure) => return Err(failure),
             Fault::Retry(why) => (format!("is waiting: {why}"), false),
             Fault::Abort(why) if why.is_empty() => {

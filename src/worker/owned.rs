@@ -106,7 +106,7 @@ impl<'p> Owned<'p> {
         Note {
             checkpoint: self.checkpoint.number,
             idle: self.pace.as_ref().is_some_and(Pace::is_idle),
-            behind: self.task.is_behind() || self.phase != Phase::Working,
+            behind: self.task.is_behind() || self.task.is_paused || self.phase != Phase::Working,
             holding: !self.checkpoint.handles.is_empty(),
             replayed: self.checkpoint.replayed.served,
             ..Note::new(self.task.watermark())
@@ -166,7 +166,8 @@ impl<'p> Owned<'p> {
             segments.extend(record.chain.retire().into_iter().map(|segment| (name.clone(), segment)));
         }
         self.checkpoint.number += 1;
-        self.checkpoint.progress = self.task.progress();
+        let before = std::mem::replace(&mut self.checkpoint.progress, self.task.progress());
+        self.checkpoint.surges.note(self.plan, self.id.stage, &before, &self.checkpoint.progress);
         self.checkpoint.due = self.task.next_due();
         segments
     }

@@ -68,6 +68,7 @@ impl<L: Log> Worker<'_, L> {
             self.log.stop_reading(Feed::State(id));
         }
         self.sinks.values_mut().for_each(|sink| sink.abort());
+        self.holds.note_abort(self.pipeline.plan, self.clock.ticks(), self.clock.now());
         self.env.batch.reset();
         self.shortcuts.clear();
         self.env.schemas.wanted = None;
@@ -148,8 +149,7 @@ impl<L: Log> Worker<'_, L> {
         self.disagreements.remove(&id);
         let restored = self.restoring.remove(&id).expect("it is restoring").finish(checkpoint)?;
         let mut owned = Owned::new(self.pipeline, id, restored, self.clock.ticks());
-        owned.task.stop_before =
-            self.halt.as_ref().and_then(|halt| halt.at).filter(|(task, _)| *task == id).map(|(_, at)| at);
+        self.limit_restored(id, &mut owned);
         for &sink in &owned.sinks {
             self.sinks.get_mut(&sink).expect("a sink of this worker").commit(owned.owner(sink))?;
         }

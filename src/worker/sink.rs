@@ -4,9 +4,13 @@
 //! A recovery calls `abort`; `commit` with the handles of each task's checkpoint; and, once the task is claimed,
 //! `recover`. Any fault leads to a recovery, so a sink may drop its connection and open another when next called.
 
+use std::collections::BTreeMap;
+
 use super::fault::Fault;
+use crate::engine::Position;
 use crate::engine::rows::SinkRow;
 use crate::model::event_time::WallTime;
+use crate::plan::SinkId;
 
 /// Names work that a sink has prepared. It is kept in the checkpoint, so it is a stored format.
 pub type Handle = String;
@@ -22,13 +26,28 @@ pub struct Owner<'a> {
     pub handles: &'a [Handle],
 }
 
-/// A row that the sink will never take: its index, and why. It becomes a dead letter.
+/// A row that the sink did not take: its index, and why. It becomes a dead letter, unless nearly every row is refused.
+/// In that case the worker calls `abort` in place of `prepare`, and gives the rows again later.
 pub type Refusal = (usize, String);
 
 /// The worker, as a sink sees it while it waits for something slow.
 pub trait Patience {
     /// Keeps the worker in its group. Call it at least every second or so, and give up with its error.
     fn keep_waiting(&mut self) -> Result<(), Fault>;
+
+    /// Whether a user has said that a refused row at this position is a dead letter, whatever the refusal.
+    fn is_released(&self, _position: Position) -> bool {
+        false
+    }
+
+    /// Whether the first refused row stops the pipeline, so that no run of refusals is ever held.
+    fn halts(&self) -> bool {
+        false
+    }
+
+    /// Holds the task from the row at `position`, for a sink that has met an outage and left later rows untried.
+    /// The result of this `write` is then ignored.
+    fn hold(&mut self, _position: Position, _why: &str) {}
 }
 
 pub trait Sink {
@@ -37,7 +56,17 @@ pub trait Sink {
         Ok(())
     }
 
-    /// Writes one task's rows, except those that it refuses. Nothing may be visible yet, unless the rows come from an
+    /// The sinks whose rows must be written before the rows of this sink that came later, as a foreign key needs.
+    fn parents(&mut self) -> Result<Vec<SinkId>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The fields that the writes since the last call had no place for, each with its number of rows.
+    fn take_left_out(&mut self) -> BTreeMap<String, u64> {
+        BTreeMap::new()
+    }
+
+    /// Writes one task's rows, except those that it refuses, which it gives in order. Nothing may be visible yet, unless the rows come from an
     /// outbox: Kafka has committed those, but may give them again.
     fn write(
         &mut self,

@@ -1,14 +1,16 @@
 //! What each worker tells whoever watches its process. It is written for each commit and each turn, never for a record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::Worker;
+use super::checkpoint::Blocked;
 use super::fault::Fault;
 use super::owned::Phase;
 use super::ports::Log;
+use super::surge::Loss;
 use crate::engine::TaskId;
 use crate::engine::counts::Counts;
 use crate::model::event_time::WallTime;
@@ -18,6 +20,8 @@ use crate::plan::SinkId;
 pub const COMMIT_BUCKETS: [i64; 11] = [5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000];
 /// Trouble is over once this many milliseconds have passed without a fault. A worker that retries is faster.
 const CALM: i64 = 3_000;
+/// The least time between two warnings about one component's surge, in milliseconds.
+const SURGE_WARNING_INTERVAL: i64 = 60_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -27,6 +31,12 @@ pub struct Report {
     /// The call that it is in, and since when.
     pub call: Option<(Call, WallTime)>,
     pub trouble: Option<Trouble>,
+    /// The tasks that are held or stuck.
+    pub blocked: Vec<(TaskId, Blocked)>,
+    /// The components that lose nearly every record of some task.
+    pub surges: BTreeSet<(String, Loss)>,
+    /// When each surge was last logged. One that comes and goes must not fill the log.
+    pub surges_logged: BTreeMap<String, WallTime>,
     pub totals: Totals,
 }
 
@@ -135,6 +145,11 @@ impl<L: Log> Worker<'_, L> {
             };
             (*id, activity)
         }));
+        let blocked = |&id| Some((id, self.holds.of(id).or(self.stalls.of(id))?.clone()));
+        report.blocked = self.assigned.iter().filter_map(blocked).collect();
+        if self.assigned.is_empty() {
+            report.surges.clear();
+        }
         match outcome {
             Err(Fault::Retry(why) | Fault::Abort(why) | Fault::Refused(why)) if !why.is_empty() => {
                 report.totals.aborts += u64::from(!matches!(outcome, Err(Fault::Retry(_))));
@@ -160,13 +175,22 @@ impl<L: Log> Worker<'_, L> {
     /// Publishes a commit that Kafka has confirmed. `before` is from [`Self::counts_of`].
     pub(super) fn report_commit(&self, tasks: &[TaskId], before: &BTreeMap<String, Counts>) {
         let (after, took) = (self.counts_of(tasks), (self.clock.ticks() - self.rhythm.began).max(0));
-        let totals = &mut self.reporter.0.lock().totals;
+        let (mut report, now) = (self.reporter.0.lock(), self.clock.now());
+        let Report { totals, surges, surges_logged, .. } = &mut *report;
+        let current = self.owned.values().flat_map(|owned| owned.checkpoint.surges.current());
+        *surges = current.map(|(component, loss)| (component.into(), loss)).collect();
+        for (component, loss) in &*surges {
+            if surges_logged.get(component).is_none_or(|at| now.since(*at) >= SURGE_WARNING_INTERVAL) {
+                tracing::warn!("{}", loss.describe(component));
+                surges_logged.insert(component.clone(), now);
+            }
+        }
         for (key, counts) in after {
             let added = counts.since(before.get(&key).copied().unwrap_or_default());
             *totals.counts.entry(key).or_default() += added;
         }
         totals.commits[COMMIT_BUCKETS.partition_point(|&bound| bound < took)] += 1;
         totals.commit_millis += took as u64;
-        totals.last_commit = Some(self.clock.now());
+        totals.last_commit = Some(now);
     }
 }

@@ -10,16 +10,21 @@
 //!
 //! Any fault leaves the sinks prepared and leads to [`super::recover`], which learns the outcome from Kafka.
 
+use std::collections::BTreeMap;
+
 use super::checkpoint::Key;
 use super::fault::Fault;
+use super::hold::Holds;
 use super::owned::{Phase, Written};
 use super::ports::{Change, GroupOffset, Log};
-use super::sink::Patience;
+use super::sink::{Patience, Refusal};
 use super::status::Call;
 use super::{Board, Worker};
 use crate::crash_point;
-use crate::engine::TaskId;
 use crate::engine::batch::{Message, Topic};
+use crate::engine::rows::Rows;
+use crate::engine::{Position, TaskId};
+use crate::plan::{Plan, Role, SinkId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
@@ -75,30 +80,49 @@ impl<L: Log> Worker<'_, L> {
         Ok(self.owned.iter().filter(|(_, owned)| owned.dirty).map(|(&id, _)| id).collect())
     }
 
-    /// Step 2.
-    fn prepare(&mut self, tasks: Vec<TaskId>, closing: bool) -> Result<Prepared, Fault> {
-        let rows = std::mem::take(&mut self.env.batch.rows);
-        for (&id, sink) in &mut self.sinks {
-            let writes =
-                |task: &TaskId| self.owned[task].phase == Phase::Working && self.owned[task].sinks.contains(&id);
-            let writers: Vec<_> = tasks.iter().copied().filter(writes).collect();
+    /// The tasks of this commit that write to a sink.
+    fn writers(&self, tasks: &[TaskId], sink: SinkId) -> Vec<TaskId> {
+        let writes = |task: &TaskId| self.owned[task].phase == Phase::Working && self.owned[task].sinks.contains(&sink);
+        tasks.iter().copied().filter(writes).collect()
+    }
+
+    /// Writes the rows of every outside sink, and gives those that were refused.
+    fn write(&mut self, tasks: &[TaskId], rows: &Rows) -> Result<BTreeMap<(SinkId, TaskId), Vec<Refusal>>, Fault> {
+        let mut refusals = BTreeMap::new();
+        for id in self.sinks.keys().copied().collect::<Vec<_>>() {
+            let writers = self.writers(tasks, id);
             if writers.is_empty() {
                 continue;
             }
+            let sink = self.sinks.get_mut(&id).expect("a sink of this worker");
             self.reporter.enter(Some(Call::Sink(id)), self.clock.now());
             sink.begin(&writers.iter().map(|task| self.owned[task].owner(id)).collect::<Vec<_>>())?;
-            for &task in &writers {
-                let (owned, rows) = (self.owned.get_mut(&task).expect("it is owned"), rows.of(id, task));
+            for task in writers {
+                let rows = rows.of(id, task);
                 if !rows.is_empty() {
-                    let mut worker = Waiting { log: &mut self.log, change: &mut self.change, board: self.board };
-                    for (row, error) in sink.write(owned.owner(id), &rows, &mut worker)? {
-                        owned.task.refuse(id, &rows[row], &error, &mut self.env);
-                    }
+                    let (log, change, holds) = (&mut self.log, &mut self.change, &mut self.holds);
+                    let (board, plan) = (self.board, self.pipeline.plan);
+                    let mut worker = Waiting { log, change, board, holds, plan, sink: id, task };
+                    refusals.insert((id, task), sink.write(self.owned[&task].owner(id), &rows, &mut worker)?);
                 }
             }
-            if self.env.batch.stop.is_some() {
-                break;
+        }
+        Ok(refusals)
+    }
+
+    /// Step 2. No sink is prepared unless all of them have taken nearly all their rows.
+    fn prepare(&mut self, tasks: Vec<TaskId>, closing: bool) -> Result<Prepared, Fault> {
+        self.judge_rejections(&tasks)?;
+        let rows = std::mem::take(&mut self.env.batch.rows);
+        let refusals = self.write(&tasks, &rows)?;
+        self.judge_refusals(&rows, &refusals)?;
+        for id in self.sinks.keys().copied().collect::<Vec<_>>() {
+            let writers = self.writers(&tasks, id);
+            if writers.is_empty() || self.env.batch.stop.is_some() {
+                continue;
             }
+            let sink = self.sinks.get_mut(&id).expect("a sink of this worker");
+            self.reporter.enter(Some(Call::Sink(id)), self.clock.now());
             crash_point!("sink-written");
             let owners: Vec<_> = writers.iter().map(|task| self.owned[task].owner(id)).collect();
             let handles = sink.prepare(&owners, self.env.now, closing)?;
@@ -155,6 +179,11 @@ impl<L: Log> Worker<'_, L> {
     /// Steps 6 and 7.
     fn finish(&mut self, Receipt(written): Receipt) -> Result<(), Fault> {
         for (id, _) in &written {
+            let next = self.owned[id].checkpoint.progress.next;
+            self.holds.note_commit(self.pipeline.plan, *id, next);
+            self.stalls.note_position(self.pipeline.plan, *id, next);
+        }
+        for (id, _) in &written {
             let owned = &self.owned[id];
             let is_due = owned.phase == Phase::Working;
             for &sink in owned.sinks.iter().filter(|_| is_due) {
@@ -182,9 +211,25 @@ struct Waiting<'a, L> {
     log: &'a mut L,
     change: &'a mut Option<Change>,
     board: &'a Board,
+    holds: &'a mut Holds,
+    plan: &'a Plan,
+    sink: SinkId,
+    task: TaskId,
 }
 
 impl<L: Log> Patience for Waiting<'_, L> {
+    fn is_released(&self, position: Position) -> bool {
+        self.board.orders().released.covers(self.plan, self.task, position)
+    }
+
+    fn halts(&self) -> bool {
+        self.plan.halt
+    }
+
+    fn hold(&mut self, position: Position, why: &str) {
+        self.holds.note_outage(self.task, &self.plan.component(Role::Sink(self.sink)), position, why);
+    }
+
     fn keep_waiting(&mut self) -> Result<(), Fault> {
         if self.change.is_none() {
             *self.change = self.log.poll_group()?;

@@ -4,6 +4,7 @@ use super::Task;
 use crate::engine::dead_letter::Reason;
 use crate::engine::letter::Letter;
 use crate::engine::node::Work;
+use crate::engine::rows::Replay;
 use crate::engine::{Env, source};
 use crate::expr::Row;
 use crate::format::decode::{Decoder, Undecoded};
@@ -15,7 +16,21 @@ impl Task<'_> {
     /// Gives a dead letter to its component, as if it had just arrived there. It is not taken if a schema is wanted.
     pub fn replay(&mut self, letter: &Letter<'_>, env: &mut Env) -> bool {
         assert_eq!(letter.task, self.id, "a dead letter is for one task");
+        let (node, earlier) = (&self.graph.nodes[letter.node], env.batch.rejections.len());
+        let is_sink = matches!(node.work, Work::KafkaSink(_) | Work::Enqueue(_) | Work::Outside(_));
         env.batch.rows.at = (self.id, self.next);
+        env.batch.rows.replay = is_sink.then_some(Replay { first_try: letter.first_try });
+        let is_taken = self.feed(letter, env);
+        env.batch.rows.replay = None;
+        // A second refusal by the component that set the record aside is no sign of an outage.
+        let component = &self.graph.nodes[letter.node].head.counts_key;
+        if env.batch.rejections.get(earlier).is_some_and(|rejection| rejection.component == *component) {
+            env.batch.rejections.truncate(earlier);
+        }
+        is_taken
+    }
+
+    fn feed(&mut self, letter: &Letter<'_>, env: &mut Env) -> bool {
         if letter.node == 0 {
             return self.read_source(letter.record, env);
         }

@@ -32,7 +32,7 @@ fn owner(partition: i32, epoch: u64, handles: &[Handle]) -> Owner<'_> {
 fn prepare(sink: &mut dyn Sink, owners: &[Owner<'_>], number: u8) -> Vec<Vec<Handle>> {
     let value = format!("{{\"v\":{number}}}");
     let record = Record { value: Some(value.as_bytes()), ..Record::default() };
-    let row = SinkRow { payload: &[0], record, position: Position::default() };
+    let row = SinkRow { payload: &[0], record, position: Position::default(), replay: None };
     sink.begin(owners).unwrap();
     owners.iter().for_each(|&owner| assert_eq!(sink.write(owner, &[row], &mut Endless), Ok(Vec::new())));
     sink.prepare(owners, NOW, false).unwrap()
