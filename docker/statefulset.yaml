@@ -37,6 +37,7 @@ spec:
             - --instance=$(POD_NAME)
             - --state-dir=/var/lib/semel/state
             - --workers=2
+            # Anyone in the cluster can reach this port, so it shows no text from records.
             - --listen=0.0.0.0:9464
           env:
             - name: POD_NAME

@@ -9,7 +9,7 @@ const CORE: [&str; 8] = ["model", "expr", "format", "config", "plan", "state", "
 const PROTOCOL: [&str; 2] = ["worker", "status"];
 /// They import the core and the protocol, and never each other.
 const ADAPTERS: [&str; 5] = ["kafka", "sink", "cache", "registry", "http"];
-/// What adapters share. It imports nothing of semel.
+/// What adapters share. It imports only `model`.
 const SHARED: &str = "web";
 /// They may import anything.
 const WIRING: [&str; 6] = ["audit", "main", "lib", "cli", "daemon", "offline"];
@@ -56,7 +56,7 @@ fn may_import(from: &str, to: &str) -> bool {
     let rank = |name| CORE.iter().chain(&PROTOCOL).position(|module| *module == name);
     match (rank(from), rank(to)) {
         _ if from == to || WIRING.contains(&from) || EXCEPTIONS.contains(&(from, to)) => true,
-        _ if from == SHARED => false,
+        _ if from == SHARED => to == "model",
         (Some(from), Some(to)) => to < from,
         (Some(_), None) => false,
         (None, Some(_)) => true,

@@ -27,7 +27,7 @@ use std::path::PathBuf;
 
 use crate::daemon::Progress;
 use crate::daemon::start::{connect, patiently};
-use crate::kafka::control;
+use crate::kafka::{KafkaProbe, control};
 use crate::plan::Plan;
 use crate::registry;
 use crate::worker::control::Control;
@@ -74,7 +74,8 @@ pub fn run(plan: &Plan, options: &Options, progress: Progress<'_>) -> Result<Rep
     }
     let widths = topics::source_widths(plan, &topics)?;
     let pipeline = Pipeline { plan, layout: control.layout(plan, &widths), control };
-    let client = registry::Client::read_only(&plan.settings);
+    let ids = KafkaProbe::newest_schema_ids(plan);
+    let client = registry::Client::read_only(plan, Box::new(move || ids.clone()));
     let registry = client.as_ref().map(|client| client as _);
     patiently(|| schemas::settle(registry, plan))?;
     let targets = Targets::of(&pipeline);

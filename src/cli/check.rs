@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{file, logs, print};
 use crate::daemon::{edit, start};
-use crate::kafka::{Cluster, topics};
+use crate::kafka::{Cluster, KafkaProbe, topics};
 use crate::plan::{Plan, Purpose};
 use crate::registry;
 use crate::sink::{self, Occasion};
@@ -22,7 +22,10 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let plan = file::load(&arguments.file, Purpose::Connect)?;
     if arguments.connect {
-        let outcomes = [check_cluster(&plan), sink::probe(&plan, Occasion::Check), registry::probe(&plan)];
+        let cluster = check_cluster(&plan);
+        let ids = if cluster.is_ok() { KafkaProbe::newest_schema_ids(&plan) } else { Default::default() };
+        let registry = registry::probe(&plan, &ids).map(|warning| warning.iter().for_each(|warning| warn(warning)));
+        let outcomes = [cluster, sink::probe(&plan, Occasion::Check), registry];
         let failures = outcomes.into_iter().filter_map(Result::err);
         failures.reduce(|first, next| Failure::Unfit(format!("{first}\n{next}"))).map_or(Ok(()), Err)?;
     }

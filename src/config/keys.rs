@@ -26,15 +26,17 @@ const TYPED: [&str; 2] = ["type", "input"];
 tables! {
     TOP, "the top level", [],
         ["name", "kafka", "durability", "runtime", "dead_letter", "topics", "sources", "steps", "sinks", "tests", "registry"];
-    REGISTRY, "[registry]", [], ["url", "username", "password"];
+    REGISTRY, "[registry]", [], ["url", "username", "password", "allow_plaintext"];
     KAFKA, "[kafka]", [], ["brokers", "tls", "sasl", "properties"];
     TLS, "[kafka.tls]", [], ["ca", "cert", "key", "key_password"];
-    SASL, "[kafka.sasl]", [],
-        ["mechanism", "username", "password", "token_url", "client_id", "client_secret", "scope", "extensions"];
+    SASL, "[kafka.sasl]", [], [
+        "mechanism", "username", "password", "token_url", "client_id", "client_secret", "scope", "extensions",
+        "allow_plaintext",
+    ];
     DURABILITY, "[durability]", [], ["min_insync_replicas", "replication_factor"];
     RUNTIME, "[runtime]", [], [
         "commit_interval", "workers", "state_dir", "state_memory", "shuffle_partitions", "instance",
-        "session_timeout", "transaction_timeout", "listen",
+        "session_timeout", "transaction_timeout", "listen", "expose_records",
     ];
     DEAD_LETTER, "[dead_letter]", [], ["topic", "on_bad_record"];
     TOPIC, "a topic", [], ["partitions", "replication_factor", "config"];
@@ -66,5 +68,5 @@ tables! {
     POSTGRES_SINK, "a postgres sink", TYPED,
         ["url", "table", "columns", "primary_key", "delete_when", "unchanged_value", "mode"];
     FILE_SINK, "a file sink", TYPED, ["path", "partition_by", "roll_size", "roll_interval"];
-    HTTP_SINK, "an http sink", TYPED, ["url", "headers", "idempotency_key", "concurrency", "timeout"];
+    HTTP_SINK, "an http sink", TYPED, ["url", "headers", "idempotency_key", "concurrency", "timeout", "allow_plaintext"];
 }

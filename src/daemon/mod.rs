@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::cache::LocalCache;
-use crate::kafka::Cluster;
+use crate::kafka::{Cluster, KafkaProbe};
 use crate::model::event_time::WallTime;
 use crate::plan::Plan;
 use crate::plan::settings::Listen;
@@ -90,7 +90,11 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
     let slot = Slot::take(&options.state_dir)?;
     let instance = options.instance.clone().map_or_else(|| slot.instance(), Ok)?;
     let clock = SystemClock(Instant::now());
-    crate::http::serve(&options.listen, monitor::Monitor::new(plan, board.clone(), clock))?;
+    crate::http::serve(
+        &options.listen,
+        plan.settings.expose_records,
+        monitor::Monitor::new(plan, board.clone(), clock),
+    )?;
     sink::probe(plan, Occasion::Start)?;
     let cluster = start::connect(plan)?;
     // First, since too few replicas can also keep the control record from being read, and this says why.
@@ -105,7 +109,7 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
     board.update(|orders| (orders.run, orders.replay) = (run, ready.pipeline.control.replay.clone()));
     let cache = LocalCache::open(slot.dir(), ready.pipeline.control.life());
     let sinks = Outside::new(plan, ready.pipeline.control.life());
-    let registry = registry::Client::new(&plan.settings);
+    let registry = registry::Client::new(plan, Box::new(|| KafkaProbe::newest_schema_ids(plan)));
     let daemon = Daemon { plan, options, instance, cluster, registry, sinks, cache, clock, board, shutdown };
     let outcome = loop {
         let ending = std::thread::scope(|scope| {

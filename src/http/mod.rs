@@ -13,6 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
+use crate::model::redact;
 use crate::plan::settings::Listen;
 use crate::status::process::Process;
 use crate::status::{Snapshot, history, metrics};
@@ -40,10 +41,12 @@ pub trait Watched: Send + Sync + 'static {
 struct Server {
     watched: Arc<dyn Watched>,
     is_loopback: bool,
+    /// Whether `/status` may hold text from records.
+    shows_records: bool,
 }
 
-/// Serves on a thread of its own until the process ends.
-pub fn serve(listen: &Listen, watched: Arc<dyn Watched>) -> Result<(), Failure> {
+/// Serves on a thread of its own until the process ends. Beyond loopback, only `expose_records` lets record text out.
+pub fn serve(listen: &Listen, expose_records: bool, watched: Arc<dyn Watched>) -> Result<(), Failure> {
     let (address, bound) = match listen {
         Listen::Off => return Ok(()),
         Listen::At(address) => (&**address, TcpListener::bind(address)),
@@ -56,15 +59,17 @@ pub fn serve(listen: &Listen, watched: Arc<dyn Watched>) -> Result<(), Failure> 
             "cannot listen on {address}: {error}\n  fix: give --listen another address, port 0 for any free one, or off"
         ))
     })?;
-    start(listener, watched).map_err(|error| Failure::Failed(format!("cannot start the status server: {error}")))
+    start(listener, expose_records, watched)
+        .map_err(|error| Failure::Failed(format!("cannot start the status server: {error}")))
 }
 
-fn start(listener: TcpListener, watched: Arc<dyn Watched>) -> io::Result<()> {
+fn start(listener: TcpListener, expose_records: bool, watched: Arc<dyn Watched>) -> io::Result<()> {
     let address = listener.local_addr()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let routes = routes(Server { watched: watched.clone(), is_loopback: address.ip().is_loopback() });
+    let is_loopback = address.ip().to_canonical().is_loopback();
+    let routes = routes(Server { watched: watched.clone(), is_loopback, shows_records: is_loopback || expose_records });
     runtime.spawn(async move {
         loop {
             watched.sample();
@@ -114,9 +119,33 @@ async fn protect(mut response: Response) -> Response {
 }
 
 async fn render(server: Server, records: bool, content_type: &'static str, show: fn(&Snapshot) -> String) -> Response {
-    match tokio::task::spawn_blocking(move || show(&server.watched.snapshot(records))).await {
+    let look = move || {
+        let mut snapshot = server.watched.snapshot(records);
+        if !server.shows_records {
+            remove_record_text(&mut snapshot);
+        }
+        show(&snapshot)
+    };
+    match tokio::task::spawn_blocking(look).await {
         Ok(text) => typed(content_type, text),
         Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "a bug in semel; the log has more\n").into_response(),
+    }
+}
+
+fn remove_record_text(snapshot: &mut Snapshot) {
+    // An error goes whole, since it may quote the record in a receiver's or a database's own words.
+    for letter in &mut snapshot.dead_letters {
+        (letter.error, letter.value) = (None, None);
+    }
+    let answers = [&mut snapshot.safety, &mut snapshot.progress, &mut snapshot.output];
+    let mut texts: Vec<_> =
+        answers.into_iter().flat_map(|answer| &mut answer.findings).map(|finding| &mut finding.message).collect();
+    if let Some(process) = &mut snapshot.process {
+        texts.extend(&mut process.not_ready);
+        texts.extend(process.workers.iter_mut().filter_map(|worker| Some(&mut worker.waiting.as_mut()?.why)));
+    }
+    for text in texts {
+        *text = redact::values(text).into_owned();
     }
 }
 
@@ -137,6 +166,10 @@ fn is_local(host: &str) -> bool {
 async fn ready(State(server): State<Server>) -> Response {
     match &server.watched.process().not_ready[..] {
         [] => "ready\n".into_response(),
-        reasons => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{}\n", reasons.join("\n"))).into_response(),
+        reasons => {
+            // Any site can have a browser ask for this, and a prober copies it into its own log.
+            let reasons: String = reasons.iter().map(|reason| format!("{}\n", redact::values(reason))).collect();
+            (StatusCode::SERVICE_UNAVAILABLE, format!("not ready\n{reasons}")).into_response()
+        }
     }
 }

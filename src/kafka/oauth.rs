@@ -54,9 +54,19 @@ pub fn token(source: &TokenSource) -> Result<Token, Fault> {
 }
 
 fn fetch(source: &TokenSource) -> Result<Token, Fault> {
-    let proxy = source.url.parse().ok().and_then(|url| web::proxy(&url));
-    let agent = Agent::from(web::client(proxy, TIMEOUT).build());
-    let login = BASE64_STANDARD.encode(format!("{}:{}", source.client_id, source.client_secret));
+    // RFC 6749, 2.3.1 has both form-encoded. Some servers do not decode them, and so refuse that.
+    let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+    let encoded = format!("{}:{}", encode(&source.client_id), encode(&source.client_secret));
+    let plain = format!("{}:{}", source.client_id, source.client_secret);
+    match ask(source, &encoded) {
+        Err(Fault::Fatal(_)) if plain != encoded => ask(source, &plain),
+        outcome => outcome,
+    }
+}
+
+fn ask(source: &TokenSource, login: &str) -> Result<Token, Fault> {
+    let agent = Agent::from(web::client(&source.url, TIMEOUT).build());
+    let login = BASE64_STANDARD.encode(login);
     let form = [("grant_type", "client_credentials")].into_iter().chain(source.scope.as_deref().map(|s| ("scope", s)));
     let request = agent.post(&source.url).header("Authorization", format!("Basic {login}"));
     let (asked, unreachable) = (now(), |error: ureq::Error| match error.to_string() {

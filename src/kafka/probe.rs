@@ -2,7 +2,7 @@
 //!
 //! It is needed most when something is broken, so whatever cannot be read is left out and the rest is given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use super::cluster::{Cluster, Inspection, Isolation, Place};
@@ -10,14 +10,20 @@ use super::tail::{TailReader, Tails};
 use super::topics::{self, Use};
 use super::{control, durability};
 use crate::engine::TaskId;
+use crate::format::decode::Decoding;
+use crate::format::schema::split_prefix;
 use crate::model::event_time::WallTime;
 use crate::model::record::Record;
+use crate::plan::Plan;
 use crate::status::facts::{
     self, DeadLetter, Facts, Group, Member, Offsets, PartitionFacts, Probe, TaskFacts, TopicFacts,
 };
 use crate::worker::checkpoint::{Checkpoint, Key, Note};
 use crate::worker::control::Control;
 use crate::worker::{Failure, Fault};
+
+/// How many records of each partition are looked at for schema ids.
+const SAMPLED_RECORDS: usize = 10;
 
 pub struct KafkaProbe<'p> {
     cluster: Cluster<'p>,
@@ -55,6 +61,30 @@ impl<'p> KafkaProbe<'p> {
             checkpoints: Tails::new(1),
             dead_letters: Tails::new(facts::DEAD_LETTERS),
         }
+    }
+
+    /// The schema ids in the newest records of the sources that use the registry. What Kafka does not give is left out.
+    pub fn newest_schema_ids(plan: &'p Plan) -> BTreeSet<u32> {
+        let is_registered = |decoding: &Option<Decoding>| matches!(decoding, Some(Decoding::Registry(_)));
+        let sources = plan
+            .sources
+            .iter()
+            .map(|source| (&source.topic, [&source.key_decoding, &source.decoding].map(is_registered)));
+        let sources: Vec<_> = sources.filter(|(_, parts)| parts.contains(&true)).collect();
+        let look = || Self::new(Cluster::connect(plan).ok()?).look(false).ok();
+        let Some(mut facts) = sources.first().and_then(|_| look()) else { return BTreeSet::new() };
+        facts.topics.retain(|name, _| sources.iter().any(|(topic, _)| *topic == name));
+        let mut tails = Tails::new(SAMPLED_RECORDS);
+        let ids = |record: &Record<'_>| [record.key, record.value].map(|bytes| Some(split_prefix(bytes?)?.0));
+        tails.update(&mut TailReader::new(plan), facts::Use::Source, &mut facts, |record| Some(Ok(ids(record))));
+        let mut found = BTreeSet::new();
+        for (topic, parts) in sources {
+            let partitions = 0..facts.topics.get(topic).map_or(0, |topic| topic.partitions.len() as i32);
+            for ids in partitions.flat_map(|partition| tails.of(topic, partition)) {
+                found.extend(ids.iter().zip(parts).filter_map(|(id, is_registered)| id.filter(|_| is_registered)));
+            }
+        }
+        found
     }
 
     fn topics(&self, found: &Inspection) -> BTreeMap<String, TopicFacts> {

@@ -15,5 +15,6 @@ pub mod sizes;
 #[cfg(test)]
 mod tests;
 pub mod time;
+pub mod url;
 pub mod value;
 pub mod wire;

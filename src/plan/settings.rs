@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use ureq::http::Uri;
+
 pub struct Settings {
     /// Host and port pairs, with commas between.
     pub brokers: String,
@@ -21,6 +23,8 @@ pub struct Settings {
     pub session_timeout: i64,
     pub transaction_timeout: i64,
     pub listen: Listen,
+    /// Whether the status server shows text from records beyond loopback.
+    pub expose_records: bool,
     pub registry: Option<RegistrySettings>,
     pub topics: Vec<DeclaredTopic>,
 }
@@ -102,7 +106,7 @@ pub enum Login {
 /// An OAuth server that gives tokens for client credentials.
 #[derive(Clone, PartialEq, Eq)]
 pub struct TokenSource {
-    pub url: String,
+    pub url: Uri,
     pub client_id: String,
     pub client_secret: String,
     pub scope: Option<String>,

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use ureq::Agent;
 
+use crate::format::decode::Decoding;
 use crate::format::encode::Subject;
 use crate::format::protobuf;
 use crate::format::schema::{Language, Layout, MAX_FILES, Schema, SchemaFile};
-use crate::plan::settings::RegistrySettings;
+use crate::model::url;
+use crate::plan::Plan;
 use crate::web;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,6 +29,10 @@ pub enum Trouble {
     Down { why: String, retry_after: Duration },
     /// Follows the id or the subject.
     Refused(String),
+    /// A 403, which may be about one schema or about all. `by_acl` if the registry itself says so, and not a gateway.
+    Forbidden { why: String, by_acl: bool },
+    /// The registry has the schema, and semel cannot use it. Follows the id or the subject.
+    Uncompilable(String),
 }
 
 impl Trouble {
@@ -36,8 +42,10 @@ impl Trouble {
 }
 
 pub struct Api {
-    agent: Agent,
-    urls: Vec<String>,
+    /// Each URL has a client of its own, since one may need a proxy and another not.
+    servers: Vec<(String, Agent)>,
+    /// The languages that sources read by schema id.
+    languages: Vec<Language>,
     authorization: Option<String>,
     /// Whether it may add a schema that the registry lacks.
     registers: bool,
@@ -50,6 +58,18 @@ struct Stored {
     schema_type: Option<String>,
     references: Option<Vec<Reference>>,
     id: Option<u32>,
+}
+
+impl Stored {
+    fn language(&self) -> Result<Language, Trouble> {
+        match self.schema_type.as_deref() {
+            Some("JSON") => Err(Trouble::Refused("is a JSON Schema; use the format \"json\"".into())),
+            Some("PROTOBUF") => Ok(Language::Protobuf),
+            // The type is left out for Avro, and by some registries for everything.
+            None if !self.schema.trim_start().starts_with(['{', '[', '"']) => Ok(Language::Protobuf),
+            _ => Ok(Language::Avro),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -73,22 +93,26 @@ struct Complaint {
 
 /// A subject may hold any character, and stays one part of the path.
 fn subject_path(subject: &str) -> String {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    let escape = |byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") };
-    format!("/subjects/{}", subject.bytes().map(escape).collect::<String>())
+    format!("/subjects/{}", url::escape(subject.as_bytes()))
 }
 
 impl Api {
-    pub fn new(settings: &RegistrySettings, registers: bool) -> Self {
-        let proxy = settings.urls.iter().find_map(|url| web::proxy(&url.parse().ok()?));
+    /// `None` if the file has no `[registry]`.
+    pub fn new(plan: &Plan, registers: bool) -> Option<Self> {
+        let settings = plan.settings.registry.as_ref()?;
+        let server =
+            |url: &String| (url.clone(), web::client(&url.parse().unwrap_or_default(), TIMEOUT).build().into());
+        let decodings = plan.sources.iter().flat_map(|source| [&source.decoding, &source.key_decoding]).flatten();
+        let language =
+            |decoding: &Decoding| if let Decoding::Registry(language) = decoding { Some(*language) } else { None };
         let login =
             settings.login.as_ref().map(|(user, password)| BASE64_STANDARD.encode(format!("{user}:{password}")));
-        Self {
-            agent: web::client(proxy, TIMEOUT).build().into(),
-            urls: settings.urls.clone(),
+        Some(Self {
+            servers: settings.urls.iter().map(server).collect(),
+            languages: decodings.filter_map(language).collect(),
             authorization: login.map(|login| format!("Basic {login}")),
             registers,
-        }
+        })
     }
 
     pub fn schema(&self, id: u32) -> Result<Arc<Schema>, Trouble> {
@@ -96,7 +120,25 @@ impl Api {
         if i32::try_from(id).is_err() {
             return Err(Trouble::Refused(NOT_FOUND.into()));
         }
-        self.compile(self.call(&format!("/schemas/ids/{id}"), None)?)
+        let stored: Stored = self.call(&format!("/schemas/ids/{id}"), None)?;
+        let language = stored.language()?;
+        // A stray record in another format must not hold the pipeline with a schema that no source has a use for.
+        if !self.languages.contains(&language) {
+            return Err(Trouble::Refused(format!(
+                "is {}; use the format \"{}\"",
+                language.title(),
+                language.keyword()
+            )));
+        }
+        self.compile(stored)
+    }
+
+    /// Whether this user may read a subject. The registry need not have it.
+    pub fn may_read(&self, subject: &str) -> Result<(), Trouble> {
+        match self.call::<IgnoredAny>(&format!("{}/versions/latest", subject_path(subject)), None) {
+            Ok(_) | Err(Trouble::Refused(_)) => Ok(()),
+            Err(trouble) => Err(trouble),
+        }
     }
 
     pub fn layout(&self, subject: &Subject) -> Result<Layout, Trouble> {
@@ -120,17 +162,10 @@ impl Api {
     }
 
     fn compile(&self, stored: Stored) -> Result<Arc<Schema>, Trouble> {
-        let language = match stored.schema_type.as_deref() {
-            Some("JSON") => return Err(Trouble::Refused("is a JSON Schema; use the format \"json\"".into())),
-            Some("PROTOBUF") => Language::Protobuf,
-            // The type is left out for Avro, and by some registries for everything.
-            None if !stored.schema.trim_start().starts_with(['{', '[', '"']) => Language::Protobuf,
-            _ => Language::Avro,
-        };
-        let mut files = Vec::new();
+        let (language, mut files) = (stored.language()?, Vec::new());
         self.gather("registered.proto".into(), stored, &mut BTreeSet::new(), &mut files)?;
         let schema = Schema::parse(language, &files).map(Arc::new);
-        schema.map_err(|why| Trouble::Refused(format!("has a schema that semel cannot read: {why}")))
+        schema.map_err(|why| Trouble::Uncompilable(format!("has a schema that semel cannot read: {why}")))
     }
 
     /// Adds a schema to `files`, after all that it refers to.
@@ -146,13 +181,16 @@ impl Api {
                 continue;
             }
             if seen.len() > MAX_FILES {
-                return Err(Trouble::Refused(format!("refers to more than {MAX_FILES} schemas")));
+                return Err(Trouble::Uncompilable(format!("refers to more than {MAX_FILES} schemas")));
             }
             // Old records still need a version that has been retired.
             let path = format!("{}/versions/{version}?deleted=true", subject_path(&subject));
             let referred = self.call(&path, None).map_err(|trouble| match trouble {
                 Trouble::Refused(why) => {
-                    Trouble::Refused(format!("refers to version {version} of {subject:?}, which {why}"))
+                    Trouble::Uncompilable(format!("refers to version {version} of {subject:?}, which {why}"))
+                }
+                Trouble::Forbidden { why, .. } => {
+                    Trouble::Uncompilable(format!("refers to version {version} of {subject:?}, for which {why}"))
                 }
                 down => down,
             })?;
@@ -194,16 +232,22 @@ impl Api {
     /// A GET, or a POST of `body`, at the first URL that gives an answer about the schema.
     fn call<T: DeserializeOwned>(&self, path: &str, body: Option<&str>) -> Result<T, Trouble> {
         let mut outcome = Err(Trouble::down("[registry] has no url"));
-        for url in &self.urls {
-            outcome = self.call_at(url, path, body);
-            if !matches!(outcome, Err(Trouble::Down { .. })) {
+        for (url, agent) in &self.servers {
+            outcome = self.call_at(agent, url, path, body);
+            if !matches!(outcome, Err(Trouble::Down { .. } | Trouble::Forbidden { .. })) {
                 break;
             }
         }
         outcome
     }
 
-    fn call_at<T: DeserializeOwned>(&self, url: &str, path: &str, body: Option<&str>) -> Result<T, Trouble> {
+    fn call_at<T: DeserializeOwned>(
+        &self,
+        agent: &Agent,
+        url: &str,
+        path: &str,
+        body: Option<&str>,
+    ) -> Result<T, Trouble> {
         let unreachable = |error: &dyn std::fmt::Display| {
             Trouble::down(format!("cannot reach the schema registry at {url}: {error}"))
         };
@@ -214,9 +258,9 @@ impl Api {
         }
         let response = match body {
             Some(body) => {
-                request.method("POST").header("Content-Type", MEDIA_TYPE).body(body).map(|post| self.agent.run(post))
+                request.method("POST").header("Content-Type", MEDIA_TYPE).body(body).map(|post| agent.run(post))
             }
-            None => request.body(()).map(|get| self.agent.run(get)),
+            None => request.body(()).map(|get| agent.run(get)),
         };
         let mut response = response.map_err(|error| unreachable(&error))?.map_err(|error| unreachable(&error))?;
         let (status, bytes) =
@@ -237,11 +281,12 @@ impl Api {
             (408 | 429 | 500.., _) => "",
             _ => ", and not as a registry does; check url under [registry]",
         };
+        let why = format!("the schema registry at {url} answered {status}{hint}");
+        if status == 403 {
+            return Err(Trouble::Forbidden { why, by_acl: error_code != 0 });
+        }
         let retry_after =
             response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.trim().parse().ok());
-        Err(Trouble::Down {
-            why: format!("the schema registry at {url} answered {status}{hint}"),
-            retry_after: Duration::from_secs(retry_after.unwrap_or(0).min(LONGEST_RETRY_AFTER)),
-        })
+        Err(Trouble::Down { why, retry_after: Duration::from_secs(retry_after.unwrap_or(0).min(LONGEST_RETRY_AFTER)) })
     }
 }

@@ -1,5 +1,6 @@
 //! A Confluent-compatible schema registry, asked in the background so that no worker waits long for it.
 
+mod access;
 mod api;
 
 use std::collections::BTreeMap;
@@ -13,10 +14,10 @@ use crate::format::decode::Answer;
 use crate::format::encode::Subject;
 use crate::format::schema::{Layout, Schema};
 use crate::plan::Plan;
-use crate::plan::settings::Settings;
-use crate::plan::sink::Sink;
+use crate::worker::Fault;
 use crate::worker::schemas::Registry;
-use crate::worker::{Failure, Fault};
+pub use access::probe;
+use access::{Access, Sampler};
 use api::{Api, Trouble};
 
 /// How long a refusal or a failure stands before the registry is asked again.
@@ -24,6 +25,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Client {
     api: Arc<Api>,
+    access: Arc<Access>,
     /// How long a first question is waited for. A transaction may be open meanwhile.
     patience: Duration,
     ids: Arc<Questions<u32, Arc<Schema>>>,
@@ -52,22 +54,23 @@ enum State<A> {
 
 impl Client {
     /// `None` if the file has no `[registry]`. Nothing is asked until a worker needs it.
-    pub fn new(settings: &Settings) -> Option<Self> {
-        Self::with(settings, true)
+    pub fn new(plan: &Plan, sampler: Sampler) -> Option<Self> {
+        Self::with(plan, sampler, true)
     }
 
     /// The same, but it registers no schema.
-    pub fn read_only(settings: &Settings) -> Option<Self> {
-        Self::with(settings, false)
+    pub fn read_only(plan: &Plan, sampler: Sampler) -> Option<Self> {
+        Self::with(plan, sampler, false)
     }
 
-    fn with(settings: &Settings, registers: bool) -> Option<Self> {
+    fn with(plan: &Plan, sampler: Sampler, registers: bool) -> Option<Self> {
         fn none<Q, A>() -> Arc<Questions<Q, A>> {
             Arc::new(Questions { states: Mutex::default(), answered: Condvar::new() })
         }
-        let patience = Duration::from_millis(settings.transaction_timeout as u64 / 10).min(PAUSE);
+        let patience = Duration::from_millis(plan.settings.transaction_timeout as u64 / 10).min(PAUSE);
         Some(Self {
-            api: Arc::new(Api::new(settings.registry.as_ref()?, registers)),
+            api: Arc::new(Api::new(plan, registers)?),
+            access: Arc::new(Access::new(plan, sampler)),
             patience,
             ids: none(),
             subjects: none(),
@@ -78,7 +81,7 @@ impl Client {
         &self,
         all: &Arc<Questions<Q, A>>,
         question: &Q,
-        fetch: fn(&Api, &Q) -> Result<A, Trouble>,
+        fetch: impl FnOnce(&Api, &Q) -> Result<A, Trouble> + Send + 'static,
     ) -> Result<A, Trouble>
     where
         Q: Ord + Clone + Send + 'static,
@@ -86,7 +89,9 @@ impl Client {
     {
         let (mut states, now) = (all.states.lock(), Instant::now());
         let asking = match states.get(question) {
-            Some(State::Failed { trouble: Trouble::Down { why, .. }, until }) if *until <= now => {
+            Some(State::Failed { trouble: Trouble::Down { why, .. } | Trouble::Forbidden { why, .. }, until })
+                if *until <= now =>
+            {
                 Some((now, why.clone()))
             }
             Some(State::Failed { until, .. }) if *until > now => None,
@@ -120,15 +125,15 @@ impl Client {
 impl<Q: Ord, A> Questions<Q, A> {
     /// There is no outcome if compiling the schema panicked.
     fn settle(&self, outcome: Option<Result<A, Trouble>>, question: Q) {
-        let state = match outcome.unwrap_or_else(|| Err(Trouble::Refused("has a schema that semel cannot read".into())))
-        {
-            Ok(answer) => State::Answered(answer),
-            Err(trouble) => {
-                let pause =
-                    if let Trouble::Down { retry_after, .. } = trouble { retry_after.max(PAUSE) } else { PAUSE };
-                State::Failed { trouble, until: Instant::now() + pause }
-            }
-        };
+        let state =
+            match outcome.unwrap_or_else(|| Err(Trouble::Uncompilable("has a schema that semel cannot read".into()))) {
+                Ok(answer) => State::Answered(answer),
+                Err(trouble) => {
+                    let pause =
+                        if let Trouble::Down { retry_after, .. } = trouble { retry_after.max(PAUSE) } else { PAUSE };
+                    State::Failed { trouble, until: Instant::now() + pause }
+                }
+            };
         self.states.lock().insert(question, state);
         self.answered.notify_all();
     }
@@ -136,17 +141,19 @@ impl<Q: Ord, A> Questions<Q, A> {
 
 impl Registry for Client {
     fn schema(&self, id: u32) -> Result<Answer, Fault> {
-        match self.ask(&self.ids, &id, |api, id| api.schema(*id)) {
+        let access = self.access.clone();
+        match self.ask(&self.ids, &id, move |api, id| access.schema(api, *id)) {
             Ok(schema) => Ok(Answer::Known(schema)),
             Err(Trouble::Refused(why)) => Ok(Answer::Unusable(why)),
-            Err(Trouble::Down { why, .. }) => Err(Fault::Retry(why)),
+            Err(Trouble::Uncompilable(why)) => Ok(Answer::Uncompilable(why)),
+            Err(Trouble::Down { why, .. } | Trouble::Forbidden { why, .. }) => Err(Fault::Retry(why)),
         }
     }
 
     fn layout(&self, subject: &Subject) -> Result<Layout, Fault> {
         self.ask(&self.subjects, subject, Api::layout).map_err(|trouble| match trouble {
-            Trouble::Down { why, .. } => Fault::Retry(why),
-            Trouble::Refused(why) => Fault::unfit(unfit(subject, &why)),
+            Trouble::Down { why, .. } | Trouble::Forbidden { why, .. } => Fault::Retry(why),
+            Trouble::Refused(why) | Trouble::Uncompilable(why) => Fault::unfit(unfit(subject, &why)),
         })
     }
 }
@@ -157,20 +164,4 @@ fn unfit(subject: &Subject, why: &str) -> String {
         false => "change the schema file, or the subject's compatibility setting",
     };
     format!("the subject {:?} {why}\n  fix: {fix}", subject.name)
-}
-
-/// Checks that the registry answers, and has each subject that a sink takes its schema from. It registers nothing.
-pub fn probe(plan: &Plan) -> Result<(), Failure> {
-    let Some(settings) = &plan.settings.registry else { return Ok(()) };
-    let api = Api::new(settings, false);
-    // Not to know an id is an answer too, and no other call is open to every user.
-    if let Err(Trouble::Down { why, .. }) = api.schema(1) {
-        return Err(Failure::Unfit(why));
-    }
-    let taken = plan.sinks.iter().flat_map(Sink::subjects).filter(|(subject, _)| subject.files.is_empty());
-    let faults = taken.filter_map(|(subject, _)| match api.layout(subject).err()? {
-        Trouble::Down { why, .. } => Some(why),
-        Trouble::Refused(why) => Some(unfit(subject, &why)),
-    });
-    faults.reduce(|first, next| format!("{first}\n{next}")).map_or(Ok(()), |why| Err(Failure::Unfit(why)))
 }

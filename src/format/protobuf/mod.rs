@@ -1,5 +1,6 @@
 //! Protobuf's binary encoding, to and from JSON. Each message of a schema becomes a table of its fields.
 
+mod built_in;
 pub mod files;
 mod known;
 mod read;

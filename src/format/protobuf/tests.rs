@@ -140,3 +140,33 @@ fn message_indexes_count_what_the_schema_spells_out() {
     assert!(parse("syntax = 'proto3';\nmessage A { Nope n = 1; }").unwrap_err().contains("t.proto:2"));
     assert!(parse(&"message A {".repeat(50_000)).is_err());
 }
+
+#[test]
+fn every_import_that_confluent_has_built_in_compiles() {
+    let folders = [
+        ("confluent", "meta type/decimal types/decimal type/variant"),
+        (
+            "google/protobuf",
+            "any api descriptor duration empty field_mask source_context struct timestamp type wrappers",
+        ),
+        ("google/type", "calendar_period color date datetime dayofweek decimal expr fraction interval latlng"),
+        ("google/type", "localized_text money month phone_number postal_address quaternion timeofday"),
+    ];
+    let imports = folders
+        .iter()
+        .flat_map(|(folder, names)| names.split(' ').map(move |name| format!("import '{folder}/{name}.proto';")));
+    let all = layout(&format!(
+        "syntax = 'proto3'; {} message M {{
+        option (confluent.message_meta) = {{ rules: [{{ name: 'n', doc: 'd', expr: 'true' }}] }};
+        google.type.DateTime at = 1; google.type.Month month = 2; google.type.PhoneNumber phone = 3; }}",
+        imports.collect::<String>()
+    ));
+    assert_eq!(
+        read(&all, b"\x0a\x0a\x08\xea\x0f\x4a\x05\x0a\x03UTC\x10\x0c\x1a\x04\x0a\x02+1").unwrap(),
+        concat!(
+            r#"{"at":{"year":2026,"month":0,"day":0,"hours":0,"minutes":0,"seconds":0,"nanos":0,"utc_offset":null,"#,
+            r#""time_zone":{"id":"UTC","version":""}},"month":"DECEMBER","#,
+            r#""phone":{"e164_number":"+1","short_code":null,"extension":""}}"#
+        )
+    );
+}

@@ -95,8 +95,8 @@ function letters({ dead_letters: letters }) {
     ["Set aside", "", (letter) => [clock(letter.at), html("div", { class: "soft" }, origin(letter))]],
     ["By", "", (letter) => letter.component],
     ["Reason", "", (letter) => letter.reason && pill(letter.reason === "late" ? "notice" : "warning", letter.reason)],
-    ["Error", "prose", (letter) => letter.error],
-    ["Value", "prose", (letter) => (letter.value == null ? soft("none") : html("code", {}, letter.value))],
+    ["Error", "prose", (letter) => letter.error ?? soft("Hidden beyond loopback. Use semel dead-letters, or set runtime.expose_records.")],
+    ["Value", "prose", (letter) => (letter.value == null ? soft(letter.error == null ? "hidden" : "none") : html("code", {}, letter.value))],
   ];
   show("letters", table(columns, letters, "There are none."));
 }

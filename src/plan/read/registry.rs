@@ -1,9 +1,10 @@
 //! `[registry]`.
 
-use super::all;
+use super::{all, security};
 use crate::config::{Item, Table, keys};
 use crate::format::decode::Decoding;
 use crate::format::encode::Encoding;
+use crate::model::url;
 use crate::plan::graph::Graph;
 use crate::plan::settings::RegistrySettings;
 use crate::plan::sink::SinkKind;
@@ -17,7 +18,12 @@ pub fn read(top: &Table<'_>) -> Option<RegistrySettings> {
     }
     // Both may come from variables that default to nothing.
     let login = username?.filter(|name| !name.is_empty()).zip(Some(password?.unwrap_or_default()));
-    Some(RegistrySettings { urls: urls?, login })
+    let refuse_plaintext = security::plaintext_guard(&table);
+    let urls = urls?;
+    if login.is_some() && urls.iter().filter_map(|text| url::parse(text)).any(|url| url::is_plaintext(&url)) {
+        refuse_plaintext(&table.get("url")?, "the registry's password", "use https");
+    }
+    Some(RegistrySettings { urls, login })
 }
 
 fn urls(list: &Item<'_>) -> Option<Vec<String>> {
@@ -28,19 +34,12 @@ fn urls(list: &Item<'_>) -> Option<Vec<String>> {
             return item.refuse("this URL has a user name in it", "give it as username and password under [registry]");
         }
         let urls: Vec<_> = text.split(',').map(|url| url.trim().trim_end_matches('/').to_owned()).collect();
-        if urls.iter().all(|url| is_url(url)) {
+        if urls.iter().all(|text| url::parse(text).is_some() && !text.contains(['?', '#'])) {
             return Some(urls);
         }
         item.refuse("this is not the URL of a registry", "write one such as \"https://registry:8081\"")
     });
     Some(all(entries)?.concat())
-}
-
-fn is_url(url: &str) -> bool {
-    let Some((scheme, rest)) = url.split_once("://") else { return false };
-    ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
-        && rest.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[')
-        && rest.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\"<>\\`".contains(&byte))
 }
 
 /// Reports each source and sink that cannot do without a registry, if the file has none.

@@ -6,6 +6,7 @@ use ureq::http::Uri;
 
 use crate::config::wording::quoted;
 use crate::config::{Item, Table, keys};
+use crate::model::url;
 use crate::plan::settings::{Login, Pem, Sasl, Security, Tls, TokenSource};
 
 const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAUTH];
@@ -13,10 +14,29 @@ const OAUTH: &str = "OAUTHBEARER";
 const PASSWORD_KEYS: [&str; 2] = ["username", "password"];
 const TOKEN_KEYS: [&str; 5] = ["token_url", "client_id", "client_secret", "scope", "extensions"];
 
-pub fn read(kafka: &Table<'_>) -> Security {
+/// Reads a table's `allow_plaintext`, and gives the call that reports an item which would send a secret with no TLS.
+/// That call takes the item, the name of the secret, and the way to get TLS.
+pub fn plaintext_guard(table: &Table<'_>) -> impl Fn(&Item<'_>, &str, &str) + use<> {
+    // A command that connects to nothing sends nothing.
+    let refuses = table.get_or("allow_plaintext", false, Item::boolean) == Some(false) && !table.item.is_offline();
+    move |item, secret, remedy| {
+        if refuses {
+            item.error(
+                format!("without TLS, {secret} would cross the network in the clear"),
+                format!("{remedy}; or, on a network that you trust, add allow_plaintext = true beside this key"),
+            );
+        }
+    }
+}
+
+pub fn read(kafka: &Table<'_>, brokers: &str) -> Security {
     let tls = kafka.get("tls").and_then(|item| item.table(&keys::TLS)).map(|table| tls(&table));
-    let has_tls = kafka.mentions("tls");
-    let sasl = kafka.get("sasl").and_then(|item| item.table(&keys::SASL)).and_then(|table| sasl(&table, has_tls));
+    let is_remote = |broker: &str| {
+        let address = broker.rsplit("://").next().and_then(|address| address.parse::<Uri>().ok());
+        !address.is_some_and(|address| address.host().is_some_and(url::is_loopback))
+    };
+    let is_plaintext = !kafka.mentions("tls") && brokers.split_terminator(',').any(is_remote);
+    let sasl = kafka.get("sasl").and_then(|item| item.table(&keys::SASL)).and_then(|table| sasl(&table, is_plaintext));
     let security = Security { tls, sasl };
     for (name, item) in kafka.get("properties").map(|item| dotted(&item)).unwrap_or_default() {
         let is_set =
@@ -50,21 +70,21 @@ fn tls(table: &Table<'_>) -> Tls {
 fn pem(item: &Item<'_>) -> Option<Pem> {
     match item.text()? {
         text if text.contains("-----BEGIN ") => Some(Pem::Text(text)),
-        path if path.is_empty() => item.refuse("the path is empty", "give a path, or leave the key out"),
-        path => Some(Pem::File(item.beside_file(&path))),
+        _ => item.path().map(Pem::File),
     }
 }
 
-fn sasl(table: &Table<'_>, has_tls: bool) -> Option<Sasl> {
+fn sasl(table: &Table<'_>, is_plaintext: bool) -> Option<Sasl> {
     let item = table.require("mechanism", "\"SCRAM-SHA-512\"")?;
     let mechanism = item.keyword("mechanism", &MECHANISMS.map(|name| (name, name)))?;
     let foreign: &[_] = if mechanism == OAUTH { &PASSWORD_KEYS } else { &TOKEN_KEYS };
     for item in foreign.iter().filter_map(|key| table.get(key)) {
         item.error(format!("{mechanism} has no use for this key"), "remove it, or choose another mechanism");
     }
-    if !has_tls && !mechanism.starts_with("SCRAM") {
-        let what = format!("without TLS, {mechanism} sends its secret over the network as it is");
-        item.warn(what, "add [kafka.tls], if the broker's listener has TLS");
+    let refuse_plaintext = plaintext_guard(table);
+    // SCRAM proves that it has the password without sending it.
+    if is_plaintext && !mechanism.starts_with("SCRAM") {
+        refuse_plaintext(&item, &format!("the secret of {mechanism}"), "add [kafka.tls], or use SCRAM");
     }
     let filled = |key, example| {
         let item = table.require(key, example)?;
@@ -75,7 +95,13 @@ fn sasl(table: &Table<'_>, has_tls: bool) -> Option<Sasl> {
         let (username, password) = (filled("username", "\"semel\""), filled("password", "\"${KAFKA_PASSWORD}\""));
         return Some(Sasl { mechanism, login: Login::Password { username: username?, password: password? } });
     }
-    let url = table.require("token_url", "\"https://login.example/token\"").and_then(|item| token_url(&item));
+    let url = table.require("token_url", "\"https://login.example/token\"").and_then(|item| {
+        let url = token_url(&item)?;
+        if url::is_plaintext(&url) {
+            refuse_plaintext(&item, "client_secret", "use https");
+        }
+        Some(url)
+    });
     let (client_id, client_secret) = (filled("client_id", "\"semel\""), filled("client_secret", "\"${SECRET}\""));
     let scope = table.get("scope").and_then(|item| item.text());
     let extensions = table.get("extensions").map(|item| extensions(&item)).unwrap_or_default();
@@ -83,12 +109,9 @@ fn sasl(table: &Table<'_>, has_tls: bool) -> Option<Sasl> {
     Some(Sasl { mechanism, login: Login::Token(source) })
 }
 
-fn token_url(item: &Item<'_>) -> Option<String> {
-    let url = item.text()?.trim().to_owned();
-    match url.parse::<Uri>() {
-        Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some() => Some(url),
-        _ => item.refuse("this is not an http or https URL", "write it as https://host/path"),
-    }
+fn token_url(item: &Item<'_>) -> Option<Uri> {
+    url::parse(item.text()?.trim())
+        .or_else(|| item.refuse("this is not an http or https URL", "write it as https://host/path"))
 }
 
 /// RFC 7628 limits what they may hold.

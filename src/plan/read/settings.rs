@@ -60,10 +60,11 @@ pub fn read(top: &Table<'_>, name: &str, purpose: Purpose, usage: &Usage) -> Set
     let count = |key, most| runtime.get(key).and_then(|item| item.integer(1..=most));
     let state_dir = runtime.get("state_dir").and_then(|item| item.path());
     let session_timeout = runtime.get("session_timeout").and_then(|item| item.duration_within(TIMEOUTS));
+    let brokers = kafka.get("brokers").and_then(|item| brokers(&item)).unwrap_or_default();
     Settings {
-        brokers: kafka.get("brokers").and_then(|item| brokers(&item)).unwrap_or_default(),
         properties: kafka.get("properties").map(|item| properties::read(&item)).unwrap_or_default(),
-        security: security::read(&kafka),
+        security: security::read(&kafka, &brokers),
+        brokers,
         min_insync_replicas: durability.min_insync_replicas.unwrap_or(MIN_INSYNC_REPLICAS),
         replication_factor: durability.replication_factor.unwrap_or(REPLICATION_FACTOR),
         commit_interval,
@@ -75,6 +76,7 @@ pub fn read(top: &Table<'_>, name: &str, purpose: Purpose, usage: &Usage) -> Set
         session_timeout: session_timeout.unwrap_or(TIMEOUT),
         transaction_timeout,
         listen: runtime.get("listen").and_then(|item| listen(&item)).unwrap_or(Listen::Usual),
+        expose_records: runtime.get("expose_records").and_then(|item| item.boolean()).unwrap_or(false),
         registry: registry::read(top),
         topics: topic::declared(top.get("topics"), durability, usage),
     }

@@ -1,15 +1,20 @@
 //! A sink with `type = "http"`. No message here quotes the URL or a header, since either may be a secret.
 
-use ureq::http::{HeaderName, Uri};
+use ureq::http::HeaderName;
 
 use super::expression::expression;
+use super::security;
 use crate::config::{Item, Table};
 use crate::expr::Expr;
 use crate::format::fields::Fields;
+use crate::model::url;
 use crate::plan::sink::{HttpSink, Piece, SinkKind};
 
 /// Headers that frame the request.
 const RESERVED: [&str; 5] = ["content-length", "transfer-encoding", "connection", "expect", "upgrade"];
+
+/// How the names of headers that carry a secret end.
+const SECRET_ENDINGS: [&str; 6] = ["authorization", "cookie", "api-key", "apikey", "token", "secret"];
 
 /// What is wrong, and the fix.
 type Mistake = (String, String);
@@ -26,6 +31,12 @@ pub fn read(table: &Table<'_>, fields: &mut Fields) -> Option<SinkKind> {
         let entries = item.clone().for_connection().leaves()?;
         Some(entries.into_iter().filter_map(|(name, item)| header(name, &item, fields)).collect())
     });
+    let refuse_plaintext = security::plaintext_guard(table);
+    if let (Some(Some(url)), Some(headers)) = (&url, &headers)
+        && sends_secret_in_plaintext(url, headers)
+    {
+        refuse_plaintext(&table.get("url")?, "the secret in the url or a header", "use https");
+    }
     let idempotency_key = table.optional("idempotency_key", |item| {
         let key = expression(item, fields)?;
         if key.constant().is_some() {
@@ -43,6 +54,13 @@ pub fn read(table: &Table<'_>, fields: &mut Fields) -> Option<SinkKind> {
         concurrency: concurrency? as usize,
         timeout: timeout?,
     }))
+}
+
+fn sends_secret_in_plaintext(url: &[Piece], headers: &[(String, Vec<Piece>)]) -> bool {
+    let Some(url) = url::parse(&sample(url)).filter(url::is_plaintext) else { return false };
+    let is_secret = |name: &str| SECRET_ENDINGS.iter().any(|ending| name.to_lowercase().ends_with(ending));
+    url.authority().is_some_and(|authority| authority.as_str().contains('@'))
+        || headers.iter().any(|(name, _)| is_secret(name))
 }
 
 fn pieces(mut text: &str, fields: &mut Fields) -> Result<Vec<Piece>, Mistake> {
@@ -73,17 +91,10 @@ fn sample(pieces: &[Piece]) -> String {
 
 fn read_url(text: &str, fields: &mut Fields) -> Result<Vec<Piece>, Mistake> {
     let pieces = pieces(text.trim(), fields)?;
-    let is_whole = |uri: Uri| {
-        let authority = uri.authority().map_or("", |authority| authority.as_str());
-        let has_port = authority.rsplit(['@', ']']).next().is_some_and(|end| end.contains(':'));
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.host().is_some_and(|host| !host.is_empty())
-            && has_port == uri.port().is_some()
-    };
     if pieces.len() > 1 && !sample(&pieces[..1]).split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?'])) {
         return Err(("a record may not choose the host".into(), "put {{ }} only in the path or the query".into()));
     }
-    if !sample(&pieces).parse().is_ok_and(is_whole) {
+    if url::parse(&sample(&pieces)).is_none() {
         let fix = "write it as https://host/path, with spaces and the like percent-encoded";
         return Err(("this is not an http or https URL".into(), fix.into()));
     }

@@ -63,7 +63,7 @@ pub fn base(config: &HttpSink) -> Uri {
 
 impl Couriers {
     pub fn start(config: &HttpSink) -> Self {
-        let agent = web::client(web::proxy(&base(config)), Duration::from_millis(config.timeout as u64))
+        let agent = web::client(&base(config), Duration::from_millis(config.timeout as u64))
             .max_idle_connections(config.concurrency)
             .max_idle_connections_per_host(config.concurrency);
         let texts = config.url.iter().chain(config.headers.iter().flat_map(|(_, pieces)| pieces));

@@ -11,8 +11,9 @@ use crate::web;
 
 pub fn probe(config: &HttpSink, occasion: Occasion) -> Result<(), String> {
     let url = base(config);
+    let proxy = web::proxy(&url)?;
     // A run starts all the same: the outbox keeps the records until the receiver is back.
-    if occasion == Occasion::Start || web::proxy(&url).is_some() {
+    if occasion == Occasion::Start || proxy.is_some() {
         return Ok(());
     }
     let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });

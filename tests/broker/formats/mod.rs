@@ -1,5 +1,6 @@
 //! Avro, Protobuf and Kafka Connect's JSON, on a real broker.
 
+mod access;
 mod debezium;
 mod exchange;
 mod faults;

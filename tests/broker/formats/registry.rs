@@ -33,6 +33,8 @@ struct State {
     subjects: BTreeMap<String, Vec<usize>>,
     mood: Mood,
     authorization: Option<&'static str>,
+    /// With ACLs, the only paths that the user may ask for.
+    allowed: Option<Vec<String>>,
 }
 
 pub struct StandIn {
@@ -60,6 +62,16 @@ impl StandIn {
         self.state.lock().unwrap().mood = mood;
     }
 
+    /// From now on it answers 403 to all but a request for one of these ids.
+    pub fn allow_only(&self, ids: &[u32]) {
+        self.state.lock().unwrap().allowed = Some(ids.iter().map(|id| format!("GET /schemas/ids/{id} ")).collect());
+    }
+
+    /// Replaces the text of the schema with this id.
+    pub fn replace(&self, id: usize, schema: &str) {
+        self.state.lock().unwrap().schemas[id - 1]["schema"] = schema.into();
+    }
+
     /// Adds an Avro schema, and gives the prefix of a record that has it.
     pub fn add(&self, subject: &str, schema: &str) -> Vec<u8> {
         let id = self.state.lock().unwrap().register(subject, &json!({ "schema": schema }));
@@ -70,11 +82,15 @@ impl StandIn {
 fn serve(mut connection: Connection, state: &Mutex<State>) -> Option<()> {
     let request = Request::read(&mut connection)?;
     let (mood, authorization) = state.lock().map(|state| (state.mood, state.authorization)).unwrap();
+    let allowed = state.lock().unwrap().allowed.clone();
     let (status, text) = match mood {
         Mood::HangsUp => return None,
         Mood::Answers(status) => (status, "<html>Sorry</html>".into()),
         _ if authorization != request.header("authorization") => {
             (401, r#"{"error_code":401,"message":"Unauthorized"}"#.into())
+        }
+        _ if allowed.is_some_and(|allowed| !allowed.iter().any(|start| request.line.starts_with(start))) => {
+            (403, r#"{"error_code":40301,"message":"User is denied operation Read"}"#.into())
         }
         _ => {
             thread::sleep(Duration::from_millis(if matches!(mood, Mood::Slow) { 1_200 } else { 0 }));

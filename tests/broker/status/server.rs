@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use super::{Served, finding, get};
-use crate::kit::{Pipeline, Semel};
+use crate::kit::{Kafka, Pipeline, Record, Semel, free_port};
 
 /// A pipeline whose broker takes connections and never answers.
 fn unconnected(more: &str) -> (Pipeline, TcpListener) {
@@ -68,4 +68,35 @@ fn it_answers_before_kafka_does_and_only_reads() {
     assert!(ask(served.1, "GET /", "localhost").contains("content-security-policy: default-src 'none'"));
     let status = served.status("an answer", |_| true);
     assert!(status["state"] == "unknown" && finding(&status, "kafka_unreachable").is_some(), "{status}");
+}
+
+#[test]
+fn beyond_loopback_no_route_shows_a_record_unless_the_file_asks() {
+    let kafka = Kafka::shared();
+    let [input, output] = ["in", "out"].map(|name| kafka.topic(name, 1));
+    let file = format!(
+        r#"
+        sources.in = {{ topic = "{input}" }}
+        steps.big = {{ type = "filter", input = "in", where = "card + 1 > 0" }}
+        sinks.out = {{ type = "kafka", input = "big", topic = "{output}" }}
+        "#
+    );
+    let pipeline = Pipeline::new(kafka, &file);
+    kafka.produce(&input, [Record::new(r#"{"card": "private value"}"#).key("private key")]);
+    let serve = || {
+        let port = free_port();
+        let mut served = Served(pipeline.run(&["--listen", &format!("0.0.0.0:{port}"), "--workers", "1"]), port);
+        let status = served.status("a dead letter", |status| status["dead_letters"][0]["offset"] == 0);
+        (served, status["dead_letters"][0].clone())
+    };
+    let (mut served, letter) = serve();
+    assert_eq!([&letter["reason"], &letter["component"]], ["expression", "big"]);
+    for path in ["/status", "/metrics", "/readyz", "/page/history"] {
+        let (_, body) = served.get(path);
+        assert!(!body.contains("private"), "{path}: {body}");
+    }
+    assert!(!served.0.terminate().expect_exit(0).stderr().contains("private"));
+    pipeline.rewrite(kafka, &format!("runtime.expose_records = true\n{file}"));
+    let (_served, letter) = serve();
+    assert!(["error", "value"].iter().all(|part| letter[part].as_str().unwrap().contains("private value")), "{letter}");
 }
