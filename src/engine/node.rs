@@ -167,7 +167,7 @@ impl<'p> Node<'p> {
                     Err((reason, error)) => out.set_aside(row.record, reason, &error),
                 };
             }
-            _ if row.record.value.is_none() => {
+            _ if row.record.value.is_none() && !outside::takes_tombstone(out.head, row.record) => {
                 return if self.passes_tombstones { out.pass(row) } else { out.head.counts.tombstones += 1 };
             }
             Work::Enqueue(outbox) => return outbox.enqueue(row.record, &mut out.env.batch),

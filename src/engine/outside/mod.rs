@@ -8,14 +8,14 @@ pub mod postgres;
 mod tests;
 
 use super::dead_letter::Reason;
-use super::emitter::Emitter;
+use super::emitter::{Emitter, Head};
 use super::rows::SinkRow;
 use crate::expr::{EvalError, Row};
 use crate::format::fields::Slots;
 use crate::model::json::hex_digits;
 use crate::model::record::Record;
-use crate::plan::SinkId;
 use crate::plan::sink::SinkKind;
+use crate::plan::{Role, SinkId};
 use crate::step::value_of;
 
 pub(super) struct Encoder<'p> {
@@ -42,6 +42,12 @@ pub(super) fn reads_fields(kind: &SinkKind) -> bool {
     }
 }
 
+/// Whether a node is a sink outside Kafka that makes a row of this tombstone.
+pub(super) fn takes_tombstone(head: &Head<'_>, record: &Record<'_>) -> bool {
+    let (Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id)) = head.edges.role else { return false };
+    matches!(&head.plan.sinks[id].kind, SinkKind::Postgres(sink) if postgres::takes_tombstone(sink, record))
+}
+
 /// Appends a row as JSON, as `semel try` shows it.
 pub fn show(kind: &SinkKind, row: &SinkRow<'_>, out: &mut Vec<u8>) {
     match kind {
@@ -59,7 +65,7 @@ impl<'p> Encoder<'p> {
     pub(super) fn take(&mut self, row: Row<'_>, out: &mut Emitter<'_, '_>) {
         self.payload.clear();
         let outcome = match self.kind {
-            SinkKind::Postgres(sink) => postgres::encode(sink, row, &mut self.payload),
+            SinkKind::Postgres(sink) => postgres::encode(sink, &out.head.plan.fields, row, &mut self.payload),
             SinkKind::File(sink) => file::encode(sink, row, &mut self.payload),
             SinkKind::Http(sink) => http::encode(sink, row, &mut self.payload),
             SinkKind::Kafka(_) => unreachable!("a Kafka sink has an encoder of its own"),
@@ -74,7 +80,12 @@ impl<'p> Encoder<'p> {
 
     /// Takes a record from the sink's outbox.
     pub(super) fn deliver(&mut self, record: &Record<'_>, out: &mut Emitter<'_, '_>) {
+        // The sink may have been edited since the tombstone was put in the outbox.
+        if record.value.is_none() && !takes_tombstone(out.head, record) {
+            return out.head.counts.tombstones += 1;
+        }
         let mut slots = std::mem::take(&mut self.slots);
+        slots.clear();
         let value = record.value.filter(|_| reads_fields(self.kind));
         match value.map_or(Ok(()), |value| out.head.plan.fields.scan(value, record.format, &mut slots)) {
             Ok(()) => self.take(Row { record, slots: &slots }, out),

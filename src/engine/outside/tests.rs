@@ -45,13 +45,14 @@ fn rows(sink: &str, describe: Describe, values: &[&str]) -> Vec<String> {
     results.2
 }
 
+fn shown(kind: &SinkKind, row: &SinkRow<'_>) -> String {
+    let mut out = Vec::new();
+    show(kind, row, &mut out);
+    String::from_utf8(out).unwrap()
+}
+
 #[test]
 fn columns_tell_a_missing_field_from_null_in_both_modes() {
-    let shown: Describe = |kind, row| {
-        let mut out = Vec::new();
-        show(kind, row, &mut out);
-        String::from_utf8(out).unwrap()
-    };
     for mode in ["two_phase", "outbox"] {
         let sink = format!(
             "type = 'postgres'\nurl = 'postgres://db'\ntable = 't'\nmode = '{mode}'\nprimary_key = 'id'\n\
@@ -69,6 +70,39 @@ fn columns_tell_a_missing_field_from_null_in_both_modes() {
         assert_eq!(found[..3], wanted);
         assert!(found.len() == 4 && found[3].starts_with('!') && found[3].contains("zero"), "{found:?}");
     }
+}
+
+#[test]
+fn a_tombstone_finds_its_row_by_its_kafka_key() {
+    let delete = |source: &str, keys: &str, key: Option<&str>| {
+        let plan = from_text(&format!(
+            "name = 'p'\n[sources.a]\ntopic = 'in'\n{source}\n\
+             [sinks.out]\ninput = 'a'\ntype = 'postgres'\nurl = 'postgres://db'\ntable = 't'\n{keys}"
+        ));
+        let mut results = Collected(&plan.sinks[0].kind, shown, Vec::new());
+        let (mut offline, origin) =
+            (Offline::new(&plan, &[1], 3, WallTime(0)), Origin { topic: "in", ..Origin::default() });
+        let record = Record { key: key.map(str::as_bytes), timestamp: Some(0), origin, ..Record::default() };
+        offline.feed(TaskId::default(), record, &mut results).unwrap();
+        offline.commit(&mut results).unwrap();
+        results.2.concat().replace(r#"{"semel.delete":"#, "").replace("}}", "}")
+    };
+    let (text, json, both) = ("", "key_format = 'json'", r#"{"shop":"a","ID":7,"more":1}"#);
+    for (source, keys, key, wanted) in [
+        (text, "'id'", Some("7"), r#"{"id":"7"}"#),
+        (json, "'id'", Some("7"), r#"{"id":7}"#),
+        (json, "['id', 'shop']", Some(both), r#"{"id":7,"shop":"a"}"#),
+        (text, "'id'", Some(r#"{"schema":{},"payload":{"id":7}}"#), r#"{"id":7}"#),
+        (text, "'k'\ncolumns = { k = 'after.id', n = '1 / n' }", Some(both), r#"{"k":7}"#),
+        (text, "['s', 'k']\ncolumns = { s = '1', k = 'upper(code)' }", Some("x"), r#"{"s":1,"k":"X"}"#),
+        (json, "'k'\ncolumns = { k = 'kafka_key()[1]' }", Some("[6,7]"), r#"{"k":7}"#),
+        (text, "['id', 'shop']", Some("7"), "!the tombstone's Kafka key does not give the key column \"id\""),
+        (text, "'id'", None, "!the tombstone's Kafka key"),
+    ] {
+        let found = delete(source, &format!("delete_when = 'kafka_value() IS NULL'\nprimary_key = {keys}"), key);
+        assert!(found.starts_with(wanted), "{keys}: {found}");
+    }
+    assert_eq!(delete(text, "delete_when = 'after IS NULL'\nprimary_key = 'id'", Some("7")), "");
 }
 
 #[test]
