@@ -1,10 +1,9 @@
-//! `+ - * / %` on numbers, times and intervals.
+//! `+ - * / %` on numbers, times and intervals, and `-` on objects and arrays.
 
-use super::{EvalError, convert};
+use super::{EvalError, convert, functions};
 use crate::model::decimal::Decimal;
 use crate::model::interval::Interval;
 use crate::model::moment::{DAY_SECONDS, Moment};
-use crate::model::time::Reading;
 use crate::model::value::Value;
 
 type Computed = Result<Value<'static>, EvalError>;
@@ -71,7 +70,6 @@ impl Arithmetic {
             Text(text) => Moment::parse(text.trim_ascii().as_bytes()).is_some(),
             other => matches!(other, Time(_) | LocalTime(_) | Date(_)),
         };
-        let holds_interval = |value: &Value<'_>| Reading::of(value).is_err() && convert::interval(value).is_ok();
         // A date is a text once it is in a record.
         let date = |value: &Value<'_>| match value {
             Text(text) if text.len() == "2026-01-31".len() => Moment::in_text(text),
@@ -84,7 +82,10 @@ impl Arithmetic {
         };
         match (self, left, right) {
             (_, Null, _) | (_, _, Null) => Ok(Null),
-            (Add | Subtract, Span(_), other) | (Add | Subtract, other, Span(_)) if holds_interval(other) => {
+            (Subtract, Value::Json(raw), part) => functions::without(raw, part),
+            (Add | Subtract, Span(_), other) | (Add | Subtract, other, Span(_))
+                if convert::only_interval(other).is_some() =>
+            {
                 span(convert::interval(left)?.plus(signed(convert::interval(right)?)?))
             }
             (Add | Subtract, time, Span(interval)) | (Add, Span(interval), time) => shift(time, signed(*interval)?),

@@ -67,6 +67,10 @@ pub fn order(left: &Value<'_>, right: &Value<'_>) -> Result<Ordering, EvalError>
             Ok(convert::bytes(left.borrowed()).cmp(&convert::bytes(right.borrowed())))
         }
         (Json(_), Json(_)) => Ok(left.total_cmp(right)),
+        (Json(raw), Text(text)) if let Some(other) = convert::json_beside(text, raw) => {
+            Ok(left.total_cmp(&Json(other.into())))
+        }
+        (Text(_), Json(_)) => order(right, left).map(Ordering::reverse),
         (Time(_) | LocalTime(_) | Date(_), _) | (_, Time(_) | LocalTime(_) | Date(_)) => {
             Ok(convert::moment(left)?.cmp(&convert::moment(right)?))
         }

@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 
 use super::EvalError;
+use crate::format;
 use crate::model::decimal::{Decimal, Rounding};
 use crate::model::interval::Interval;
 use crate::model::moment::Moment;
-use crate::model::time::{self, Reading};
+use crate::model::record::Format;
+use crate::model::time::{self, NoTime, Reading};
 use crate::model::value::Value;
 use crate::model::{json, number};
 
@@ -77,13 +79,16 @@ pub fn bytes(value: Value<'_>) -> Cow<'_, [u8]> {
     }
 }
 
-/// A boolean, or one of the words that PostgreSQL takes for one.
+/// A boolean, or one of the words that PostgreSQL takes for one, which may be cut short.
 pub fn boolean(value: &Value<'_>) -> Result<bool, EvalError> {
-    let among = |text: &str, words: [&str; 6]| words.iter().any(|word| text.trim().eq_ignore_ascii_case(word));
+    let among = |text: &str, words: [&str; 4]| {
+        let starts = |word: &&str| word.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
+        !matches!(text, "" | "o" | "O") && words.iter().any(starts)
+    };
     match value {
         Value::Bool(truth) => Ok(*truth),
-        Value::Text(text) if among(text, ["true", "t", "yes", "y", "on", "1"]) => Ok(true),
-        Value::Text(text) if among(text, ["false", "f", "no", "n", "off", "0"]) => Ok(false),
+        Value::Text(text) if among(text.trim(), ["true", "yes", "on", "1"]) => Ok(true),
+        Value::Text(text) if among(text.trim(), ["false", "no", "off", "0"]) => Ok(false),
         _ => Err(EvalError::expected("true or false", value)),
     }
 }
@@ -110,9 +115,24 @@ pub fn interval(value: &Value<'_>) -> Result<Interval, EvalError> {
     interval.ok_or_else(|| EvalError::expected("an interval such as INTERVAL '5 minutes'", value))
 }
 
+/// An interval, or a text that holds one and no time. An interval is a text once it is in a record.
+pub fn only_interval(value: &Value<'_>) -> Option<Interval> {
+    match value {
+        Value::Interval(interval) => Some(*interval),
+        Value::Text(text) if Reading::of(value) == Err(NoTime::Unreadable) => {
+            Interval::parse(text).filter(|_| number::from_text(text).is_none())
+        }
+        _ => None,
+    }
+}
+
 pub fn array(value: Value<'_>) -> Result<Cow<'_, [u8]>, EvalError> {
     match value {
         Value::Json(raw) if json::is_array(&raw) => Ok(raw),
+        // The elements of `'{1,a}'` stay texts, which count as numbers wherever one is needed.
+        Value::Text(text) if let Some(raw) = json_beside(&text, br#"[""]"#).filter(|raw| json::is_array(raw)) => {
+            Ok(raw.into())
+        }
         other => Err(EvalError::expected("an array", &other)),
     }
 }
@@ -122,4 +142,43 @@ pub fn object(value: Value<'_>) -> Result<Cow<'_, [u8]>, EvalError> {
         Value::Json(raw) if json::is_object(&raw) => Ok(raw),
         other => Err(EvalError::expected("an object", &other)),
     }
+}
+
+/// The object or the array that a text holds, where it meets `other`. PostgreSQL reads a quoted constant as the type
+/// of the other side, so beside an array `'{1,2}'` is an array too.
+pub fn json_beside(text: &str, other: &[u8]) -> Option<Vec<u8>> {
+    let text = text.trim_ascii();
+    let array = || array_literal(text, !json::elements(other).any(|raw| raw.starts_with(b"\"")));
+    let is_json = || text.starts_with(['{', '[']) && format::validate(text.as_bytes(), Format::Json).is_ok();
+    json::is_array(other).then(array).flatten().or_else(|| is_json().then(|| text.into()))
+}
+
+/// PostgreSQL's `{a,"b c",NULL}`, of one dimension, as JSON.
+fn array_literal(text: &str, of_numbers: bool) -> Option<Vec<u8>> {
+    let (mut rest, mut out) = (text.strip_prefix('{')?.strip_suffix('}')?.trim_ascii(), vec![b'[']);
+    while !rest.is_empty() {
+        if out.len() > 1 {
+            rest = rest.strip_prefix(',')?.trim_ascii_start();
+            out.push(b',');
+        }
+        let element = if let Some(quoted) = rest.strip_prefix('"') {
+            let (mut characters, mut element) = (quoted.chars(), String::new());
+            while let Some(next) = Some(characters.next()?).filter(|next| *next != '"') {
+                element.push(if next == '\\' { characters.next()? } else { next });
+            }
+            rest = characters.as_str().trim_ascii_start();
+            element.into()
+        } else {
+            let bare;
+            (bare, rest) = rest.split_at(rest.find([',', '{', '}', '"']).unwrap_or(rest.len()));
+            match bare.trim_ascii_end() {
+                "" => return None,
+                bare if bare.eq_ignore_ascii_case("null") => Value::Null,
+                bare => number::from_text(bare).filter(|_| of_numbers).unwrap_or(Value::Text(bare.into())),
+            }
+        };
+        element.write_json(&mut out);
+    }
+    out.push(b']');
+    Some(out)
 }

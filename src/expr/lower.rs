@@ -80,13 +80,41 @@ impl<'a> Lowering<'a> {
     pub fn node(&mut self, sql: &Sql) -> Lowered {
         self.deeper(1, |this| match sql {
             Sql::BinaryOp { op: op @ (Binary::And | Binary::Or), .. } => this.junction(sql, op),
+            Sql::BinaryOp { op: Binary::PGExp, .. } | Sql::UnaryOp { op: Unary::Minus | Unary::Plus, .. } => {
+                let operands = this.powers(sql)?.into_iter();
+                let raise = |base, exponent| Node::call(functions::builtin("power"), [base, exponent]);
+                Ok(operands.reduce(raise).expect("a chain has an operand"))
+            }
             Sql::BinaryOp { left, op, right } => binary(this.node(left)?, op, this.node(right)?),
             // Calls take more stack to evaluate than operators do.
             _ => this.deeper(2, |this| this.other(sql)),
         })
     }
 
-    fn deeper(&mut self, levels: usize, lower: impl FnOnce(&mut Self) -> Lowered) -> Lowered {
+    /// The operands of a chain of `^`. The parser reads `-x ^ 2` as `-(x ^ 2)`, but PostgreSQL binds the sign first.
+    fn powers(&mut self, sql: &Sql) -> Result<Vec<Node>, CompileError> {
+        match sql {
+            Sql::BinaryOp { left, op: Binary::PGExp, right } => self.deeper(3, |this| {
+                let mut operands = this.powers(left)?;
+                operands.extend(this.powers(right)?);
+                Ok(operands)
+            }),
+            Sql::UnaryOp { op: sign @ (Unary::Minus | Unary::Plus), expr } => self.deeper(2, |this| {
+                let mut operands = this.powers(expr)?;
+                let op = if *sign == Unary::Minus { Op::Negate } else { Op::Cast(Type::Numeric(None)) };
+                let first = operands.remove(0);
+                operands.insert(0, Node::new(op, [first]));
+                Ok(operands)
+            }),
+            _ => Ok(vec![self.node(sql)?]),
+        }
+    }
+
+    fn deeper<T>(
+        &mut self,
+        levels: usize,
+        lower: impl FnOnce(&mut Self) -> Result<T, CompileError>,
+    ) -> Result<T, CompileError> {
         self.depth += levels;
         let node = if self.depth > MAX_DEPTH { Err(CompileError::too_deep()) } else { lower(self) };
         self.depth -= levels;
@@ -132,8 +160,6 @@ impl<'a> Lowering<'a> {
                 self.apply(Op::All(comparison(compare_op)?), [left, right], false)
             }
             Sql::UnaryOp { op: Unary::Not, expr } => self.apply(Op::Not, [expr], false),
-            Sql::UnaryOp { op: Unary::Minus, expr } => self.apply(Op::Negate, [expr], false),
-            Sql::UnaryOp { op: Unary::Plus, expr } => self.apply(Op::Cast(Type::Numeric(None)), [expr], false),
             Sql::UnaryOp { op, .. } => Err(CompileError::unsupported(&format!("the operator {op}"))),
             Sql::Case { operand, conditions, else_result, .. } => {
                 let branches = conditions.iter().flat_map(|branch| [&branch.condition, &branch.result]);
@@ -252,7 +278,6 @@ fn binary(left: Node, op: &Binary, right: Node) -> Lowered {
         Binary::Multiply => Op::Arithmetic(Arithmetic::Multiply),
         Binary::Divide => Op::Arithmetic(Arithmetic::Divide),
         Binary::Modulo => Op::Arithmetic(Arithmetic::Remainder),
-        Binary::PGExp => call("power"),
         Binary::StringConcat => call("||"),
         Binary::BitwiseAnd => call("&"),
         Binary::BitwiseOr => call("|"),

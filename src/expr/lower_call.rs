@@ -25,7 +25,7 @@ impl Lowering<'_> {
             ));
         };
         if call.over.is_some() {
-            return Err(CompileError::new("OVER is not supported in an expression", "use a window or a trailing step"));
+            return Err(functions::hints::over(&name));
         }
         let has_clauses = !list.clauses.is_empty() || !call.within_group.is_empty() || call.null_treatment.is_some();
         if has_clauses || call.parameters != FunctionArguments::None {

@@ -8,8 +8,8 @@ use sqlparser::keywords::Keyword;
 pub use sqlparser::tokenizer::Token;
 use sqlparser::tokenizer::{Tokenizer, Whitespace};
 
-use super::CompileError;
-use super::functions;
+use super::functions::{self, hints};
+use super::{CompileError, aggregate};
 
 /// A chain such as `a + b + ...` parses to a tree as deep as it is long, and dropping that tree recurses.
 const MAX_OPERATORS: usize = 2000;
@@ -69,6 +69,7 @@ pub fn read(text: &str) -> Result<Tokens, CompileError> {
     if tokens.is_empty() {
         return Err(CompileError::new("the expression is empty", "write a field name or an SQL expression"));
     }
+    refuse_over(&tokens)?;
     mark_fields(&mut tokens)?;
     let alias = match tokens.as_slice() {
         [_, .., keyword, Token::Word(name)] if is_word(Some(keyword), &["as"]) => Some(name.value.clone()),
@@ -114,6 +115,28 @@ fn split_less_than_at(tokens: &mut [Token]) {
     }
 }
 
+fn refuse_over(tokens: &[Token]) -> Result<(), CompileError> {
+    let (mut open, mut closed) = (Vec::new(), None);
+    for (at, token) in tokens.iter().enumerate() {
+        match token {
+            // `FILTER (...)` belongs to the call before it.
+            Token::LParen if at > 0 && closed.is_some() && is_word(tokens.get(at - 1), &["filter"]) => {
+                open.push(closed)
+            }
+            Token::LParen => open.push(at.checked_sub(1).map(|before| &tokens[before])),
+            Token::RParen => closed = open.pop().flatten(),
+            _ if let Some(Token::Word(name)) = closed
+                && tokens[at - 1] == Token::RParen
+                && is_word(Some(token), &["over"]) =>
+            {
+                return Err(hints::over(&name.value.to_lowercase()));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 fn is_word(token: Option<&Token>, words: &[&str]) -> bool {
     matches!(token, Some(Token::Word(word))
         if word.quote_style.is_none() && words.iter().any(|known| word.value.eq_ignore_ascii_case(known)))
@@ -152,6 +175,11 @@ fn mark_fields(tokens: &mut [Token]) -> Result<(), CompileError> {
                 false
             }
             (Token::Word(word), Some(Role::Function)) => {
+                // Another dialect's function may have a syntax of its own, and the parser's error would hide the hint.
+                let name = word.value.to_lowercase();
+                if !aggregate::NAMES.contains(&name.as_str()) {
+                    functions::find(&name)?;
+                }
                 word.keyword = Keyword::NoKeyword;
                 true
             }
@@ -202,7 +230,7 @@ fn role(tokens: &[Token], at: usize) -> Result<Option<Role>, CompileError> {
         || (opens("extract") && is_word(next, &["from"]))
         || (is(TYPED_LITERALS) && (literal_next || is_word(next, &["with", "without"])));
     if is(&["current_timestamp", "current_date", "current_time", "localtimestamp"]) {
-        return Err(functions::not_repeatable(&word.value));
+        return Err(hints::not_repeatable(&word.value));
     }
     Ok(Some(match next {
         _ if is(&["from"]) && value_next && (opens("trim") || is_word(previous, TRIM_SIDES)) => Role::Noise,

@@ -4,7 +4,8 @@ use super::decimal::{Decimal, Rounding};
 use super::number::Written;
 
 const SECOND: i64 = 1_000_000;
-pub const HOUR: i64 = 3600 * SECOND;
+pub const MINUTE: i64 = 60 * SECOND;
+pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
 /// What a month counts as where it cannot be laid on a calendar.
 pub const MONTH: i64 = 30 * DAY;
@@ -24,21 +25,32 @@ impl Interval {
             "us" | "µs" | "usec" | "usecs" | "microsecond" | "microseconds" => (0, 1),
             "ms" | "msec" | "msecs" | "milli" | "millis" | "millisecond" | "milliseconds" => (0, 1000),
             "s" | "sec" | "secs" | "second" | "seconds" => (0, SECOND),
-            "m" | "min" | "mins" | "minute" | "minutes" => (0, 60 * SECOND),
+            "m" | "min" | "mins" | "minute" | "minutes" => (0, MINUTE),
             "h" | "hr" | "hrs" | "hour" | "hours" => (0, HOUR),
             "d" | "day" | "days" => (0, DAY),
             "w" | "week" | "weeks" => (0, 7 * DAY),
             "mo" | "mon" | "mons" | "month" | "months" => (1, 0),
             "quarter" | "quarters" => (3, 0),
             "y" | "yr" | "yrs" | "year" | "years" => (12, 0),
+            "decade" | "decades" => (120, 0),
+            "century" => (1200, 0),
+            "millennium" => (12_000, 0),
             _ => return None,
         };
         Some(Self { months, micros })
     }
 
-    /// Reads `1 day 2 hours`, `1h30m`, `-1.5 days`, `1 day 02:30:00` or a number of seconds.
+    /// Reads `1 day 2 hours`, `1h30m`, `-1.5 days`, `1 day 02:30:00`, `2 days ago`, `P1DT2H` or a number of seconds.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_lowercase();
+        if let Some(since) = text.strip_suffix(" ago").filter(|since| !since.ends_with("ago")) {
+            return Self::parse(since)?.negated();
+        }
+        // In ISO 8601 an M before the T is months, and after it minutes.
+        let text = match text.strip_prefix('p').map(|parts| parts.split_once('t').unwrap_or((parts, ""))) {
+            Some((days, clock)) => days.replace('m', "mo") + clock,
+            None => text,
+        };
         let second = Self { months: 0, micros: SECOND };
         if let Some(seconds) = decimal(&text) {
             return second.times(seconds);

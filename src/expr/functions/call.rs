@@ -69,6 +69,17 @@ impl<'a> Call<'a, '_> {
         }
     }
 
+    /// An argument that is meant to be JSON. As in PostgreSQL, a quoted constant is parsed.
+    pub fn json(&self, index: usize) -> Outcome<'a> {
+        Ok(self.json_constant(index, b"{}").map_or(self.value(index)?, |raw| Value::Json(raw.into())))
+    }
+
+    /// The object or the array in an argument that is a quoted constant, read as the type of `other`.
+    pub fn json_constant(&self, index: usize, other: &[u8]) -> Option<Vec<u8>> {
+        let Value::Text(text) = self.args[index].as_literal()? else { return None };
+        convert::json_beside(text, other)
+    }
+
     pub fn text(&self, index: usize) -> Result<Cow<'a, str>, Stop> {
         Ok(convert::text(self.value(index)?)?)
     }

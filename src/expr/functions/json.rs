@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::call::{Call, Outcome, Stop, expected, fail};
+use super::call::{Call, Outcome, Stop, fail};
 use super::{Function, Prepared, function};
 use crate::expr::eval::{element, inside};
 use crate::expr::{EvalError, convert};
@@ -13,11 +13,11 @@ use crate::model::value::Value;
 pub const FUNCTIONS: &[Function] = &[
     function(&["?"], "json, name", has),
     function(&["#>"], "json, path", |call| {
-        let (root, path) = (call.value(0)?, call.text(1)?);
-        match path.strip_prefix('{').and_then(|path| path.strip_suffix('}')) {
-            Some(steps) => Ok(steps.split_terminator(',').map(str::trim).fold(root, step)),
-            None => expected("a path such as '{items,0,price}'", &path),
-        }
+        let (root, path) = (call.json(0)?, call.array(1)?);
+        json::elements(&path).try_fold(root, |parent, raw| match Value::from_json(raw) {
+            Value::Null => Err(Stop::Null),
+            name => Ok(step(parent, &name.to_text())),
+        })
     }),
     function(&["json_extract_path", "jsonb_extract_path"], "json, step, ...", extract_path),
     function(&["json_extract_path_text", "jsonb_extract_path_text"], "json, step, ...", |call| {
@@ -43,13 +43,13 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(Value::Bool(json::elements(&array).any(|raw| Value::from_json(raw).total_cmp(&wanted).is_eq())))
     }),
     function(&["json_keys"], "object", |call| {
-        array_of(json::members(&convert::object(call.value(0)?)?).map(|(name, _)| Ok(Value::Text(name))))
+        array_of(json::members(&convert::object(call.json(0)?)?).map(|(name, _)| Ok(Value::Text(name))))
     }),
     function(&["json_typeof", "jsonb_typeof"], "value", |call| {
-        let name = call.value(0)?.type_name();
+        let name = call.json(0)?.type_name();
         Ok(Value::Text(if matches!(name, "boolean" | "number" | "object" | "array") { name } else { "string" }.into()))
     }),
-    function(&["json_strip_nulls", "jsonb_strip_nulls"], "json", |call| match call.value(0)? {
+    function(&["json_strip_nulls", "jsonb_strip_nulls"], "json", |call| match call.json(0)? {
         Value::Json(raw) => strip_nulls(&raw).map(|stripped| Value::Json(stripped.into_owned().into())),
         other => Ok(other),
     }),
@@ -122,15 +122,35 @@ pub fn merge(left: &[u8], right: &[u8]) -> Outcome<'static> {
         return Ok(Value::Json(object.finish()));
     }
     let mut array = Builder::array();
-    for raw in [left, right].into_iter().flat_map(|raw| json::elements(raw).chain(json::is_object(raw).then_some(raw)))
+    for raw in
+        [left, right].into_iter().flat_map(|raw| json::elements(raw).chain((!json::is_array(raw)).then_some(raw)))
     {
         array.next(None)?.extend_from_slice(raw);
     }
     Ok(Value::Json(array.finish()))
 }
 
+/// `-`: an object without a field, or an array without a position or without every copy of a text.
+pub fn without(raw: &[u8], part: &Value<'_>) -> Result<Value<'static>, EvalError> {
+    let mut out = if json::is_object(raw) { Builder::object() } else { Builder::array() };
+    if json::is_object(raw) {
+        let dropped = convert::text(part.borrowed())?;
+        for (name, value) in json::members(raw).filter(|(name, _)| *name != dropped) {
+            out.next(Some(&name))?.extend_from_slice(value);
+        }
+    }
+    let position = if matches!(part, Value::Text(_)) { None } else { Some(convert::integer(part)?) };
+    let position = position.map(|at| if at < 0 { at + json::elements(raw).count() as i64 } else { at });
+    for (at, element) in (0..).zip(json::elements(raw)) {
+        if position.map_or_else(|| Value::from_json(element).total_cmp(part).is_ne(), |position| position != at) {
+            out.next(None)?.extend_from_slice(element);
+        }
+    }
+    Ok(Value::Json(out.finish()))
+}
+
 fn has<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
-    let (container, name) = (call.value(0)?, call.text(1)?);
+    let (container, name) = (call.json(0)?, call.text(1)?);
     let is_name = |raw: &[u8]| raw.starts_with(b"\"") && json::string_equals(raw, &name);
     Ok(Value::Bool(match container {
         Value::Json(raw) => json::member(&raw, &name).is_some() || json::elements(&raw).any(is_name),
@@ -145,7 +165,7 @@ fn step<'a>(parent: Value<'a>, step: &str) -> Value<'a> {
 }
 
 fn extract_path<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
-    (1..call.args.len()).try_fold(call.value(0)?, |parent, index| Ok(step(parent, &call.value(index)?.to_text())))
+    (1..call.args.len()).try_fold(call.json(0)?, |parent, index| Ok(step(parent, &call.value(index)?.to_text())))
 }
 
 fn strip_nulls(raw: &[u8]) -> Result<Cow<'_, [u8]>, Stop> {
@@ -163,7 +183,7 @@ fn strip_nulls(raw: &[u8]) -> Result<Cow<'_, [u8]>, Stop> {
     Ok(out.finish())
 }
 
-fn serialize(value: &Value<'_>) -> Vec<u8> {
+pub fn serialize(value: &Value<'_>) -> Vec<u8> {
     let mut out = Vec::new();
     value.write_json(&mut out);
     out

@@ -2,6 +2,7 @@
 
 mod call;
 mod encoding;
+pub mod hints;
 mod json;
 mod nulls;
 mod number;
@@ -16,11 +17,12 @@ use regex::Regex;
 
 use super::eval::{Evaluated, Scope};
 use super::node::Node;
-use super::{CompileError, EvalError, aggregate};
+use super::{CompileError, EvalError};
 use crate::model::time::TimeFormat;
 use crate::model::value::Value;
 use call::{Call, Outcome, Stop};
 pub use encoding::decode_hex;
+pub use json::without;
 pub use text::slice;
 
 const TABLES: &[&[Function]] = &[
@@ -123,34 +125,5 @@ pub fn builtin(name: &str) -> &'static Function {
 
 /// The function with this name, in lower case.
 pub fn find(name: &str) -> Result<&'static Function, CompileError> {
-    const NOT_REPEATABLE: &[&str] = &[
-        "now",
-        "clock_timestamp",
-        "statement_timestamp",
-        "random",
-        "rand",
-        "uuid",
-        "gen_random_uuid",
-        "uuidv4",
-        "uuidv7",
-    ];
-    if NOT_REPEATABLE.contains(&name) {
-        return Err(not_repeatable(&format!("{name}()")));
-    }
-    all().find(|function| function.names.contains(&name)).ok_or_else(|| {
-        let likeness = |known: &str| strsim::jaro_winkler(name, known);
-        let nearest = names().chain(aggregate::NAMES).max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
-        let fix = match nearest.filter(|known| likeness(known) > 0.8) {
-            Some(known) => format!("did you mean {known}()? docs/expressions.md lists every function"),
-            None => "docs/expressions.md lists every function".to_owned(),
-        };
-        CompileError::new(format!("unknown function {name}()"), fix)
-    })
-}
-
-pub fn not_repeatable(what: &str) -> CompileError {
-    CompileError::new(
-        format!("{what} is not available: a record that is read again after a crash must give the same result"),
-        "use event_time() or kafka_timestamp() for a time, and a hash such as md5(id) for an id or a sample",
-    )
+    all().find(|function| function.names.contains(&name)).ok_or_else(|| hints::unknown(name))
 }

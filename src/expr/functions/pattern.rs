@@ -30,7 +30,7 @@ pub const FUNCTIONS: &[Function] = &[
     function(&["regexp_match"], "text, pattern[, flags]", groups).prepared_by(|call| keep(regex(call, Some(2))?)),
     function(&["regexp_count"], "text, pattern", |call| {
         let text = call.text(0)?;
-        Ok(Value::Int(regex(call, None)?.find_iter(&text).count() as i64))
+        Ok(Value::Int(matches(&*regex(call, None)?, &text).count() as i64))
     })
     .prepared_by(|call| keep(regex(call, None)?)),
     function(&["regexp_split_to_array"], "text, pattern[, flags]", split)
@@ -101,11 +101,22 @@ fn like<'a>(call: &Call<'a, '_>, flags: &str) -> Result<Cow<'a, Regex>, Stop> {
     compile(&(translated + "$"), flags)
 }
 
+/// Every match. Unlike the regex crate, PostgreSQL counts an empty match just after one that is not empty.
+fn matches<'t>(regex: &Regex, text: &'t str) -> impl Iterator<Item = Captures<'t>> {
+    let mut start = Some(0);
+    std::iter::from_fn(move || {
+        let captures = regex.captures_at(text, start?)?;
+        let (whole, end) = (captures.get_match(), captures.get_match().end());
+        start = if whole.is_empty() { text[end..].chars().next().map(|next| end + next.len_utf8()) } else { Some(end) };
+        Some(captures)
+    })
+}
+
 fn replace<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     let (text, regex, replacement) = (call.text(0)?, regex(call, Some(3))?, call.text(2)?);
     let most = if call.text_or(3, "")?.contains('g') { usize::MAX } else { 1 };
     let (mut out, mut done) = (String::new(), 0);
-    for captures in regex.captures_iter(&text).take(most) {
+    for captures in matches(&regex, &text).take(most) {
         let whole = captures.get_match();
         append(&mut out, &text[done..whole.start()])?;
         expand(&replacement, &captures, &mut out)?;

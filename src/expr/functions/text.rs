@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::call::{Call, Outcome, append, fail};
-use super::json::array_of;
+use super::json::{array_of, merge, serialize};
 use super::{Function, function};
 use crate::expr::{EvalError, convert};
 use crate::model::json;
@@ -59,20 +59,11 @@ pub const FUNCTIONS: &[Function] = &[
             None => fail(format!("number {code} is not the code of a character")),
         }
     }),
-    function(&["string_to_array"], "text, separator", |call| {
-        let (text, separator) = (call.text(0)?, call.text(1)?);
-        let most = if text.is_empty() {
-            0
-        } else if separator.is_empty() {
-            1
-        } else {
-            usize::MAX
-        };
-        array_of(text.splitn(most, &*separator).map(|part| Ok(Value::Text(part.into()))))
-    }),
-    function(&["array_to_string"], "array, separator", |call| {
-        let array = call.array(0)?;
-        join(json::elements(&array).map(|raw| Ok(Value::from_json(raw))), &call.text(1)?)
+    function(&["string_to_array"], "text, separator[, null_text]", string_to_array),
+    function(&["array_to_string"], "array, separator[, null_text]", |call| {
+        let (array, null_text) = (call.array(0)?, if call.has(2) { call.nullable(2)? } else { Value::Null });
+        let elements = json::elements(&array).map(Value::from_json);
+        join(elements.map(|element| Ok(if element.is_null() { null_text.borrowed() } else { element })), &call.text(1)?)
     }),
 ];
 
@@ -99,7 +90,14 @@ fn recase(text: Cow<'_, str>, changes: fn(&u8) -> bool, change: fn(&str) -> Stri
 
 fn concatenate<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     match (call.value(0)?, call.value(1)?) {
-        (Value::Json(left), Value::Json(right)) => super::json::merge(&left, &right),
+        (Value::Json(left), Value::Json(right)) => merge(&left, &right),
+        (Value::Json(left), _) if let Some(right) = call.json_constant(1, &left) => merge(&left, &right),
+        (_, Value::Json(right)) if let Some(left) = call.json_constant(0, &right) => merge(&left, &right),
+        (Value::Json(left), right) if json::is_array(&left) => merge(&left, &serialize(&right)),
+        // A text before an array stays a text, so that `'tags: ' || tags` makes a message.
+        (left, Value::Json(right)) if json::is_array(&right) && !matches!(left, Value::Text(_)) => {
+            merge(&serialize(&left), &right)
+        }
         (Value::Bytes(left), right) => Ok(Value::Bytes([left, convert::bytes(right)].concat().into())),
         (left, right) => {
             let mut out = convert::any_text(left)?.into_owned();
@@ -160,6 +158,23 @@ fn split_part<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
         let index = if position > 0 { position - 1 } else { parts().count() as i64 + position };
         usize::try_from(index).ok().and_then(|index| parts().nth(index)).unwrap_or_default()
     }))
+}
+
+fn string_to_array<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
+    let (text, null_text) = (call.text(0)?, if call.has(2) { call.nullable(2)? } else { Value::Null });
+    let element = |part| {
+        let is_null = matches!(&null_text, Value::Text(null_text) if null_text == part);
+        Ok(if is_null { Value::Null } else { Value::Text(Cow::Borrowed(part)) })
+    };
+    match call.nullable(1)? {
+        // With no separator, each character is an element.
+        Value::Null => array_of(text.split_inclusive(|_| true).map(element)),
+        separator => {
+            let separator = convert::text(separator)?;
+            let most = if separator.is_empty() { 1 } else { usize::MAX };
+            array_of(text.splitn(most, &*separator).filter(|_| !text.is_empty()).map(element))
+        }
+    }
 }
 
 fn replace<'a>(call: &Call<'a, '_>) -> Outcome<'a> {

@@ -1,11 +1,11 @@
 //! Functions of times. They work in UTC unless they are given a zone.
 
 use jiff::Timestamp;
-use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 
 use super::call::{Call, Outcome, Stop, expected, fail};
-use super::{Function, Prepared, function, template};
+use super::template::{self, Shown};
+use super::{Function, Prepared, function};
 use crate::expr::cast::Type;
 use crate::expr::{EvalError, convert};
 use crate::model::decimal::Decimal;
@@ -33,7 +33,7 @@ pub const FUNCTIONS: &[Function] = &[
     })
     .prepared_by(check_format),
     function(&["to_char", "strftime"], "time, format[, zone]", to_char).prepared_by(|call| {
-        check_then_zone(call, 1, |format| template::format(format, &broken_down(sample(), TimeZone::UTC)?).map(drop))
+        check_then_zone(call, 1, |format| template::format(format, &show(&Value::Time(sample()), None)?).map(drop))
     }),
     function(&["make_date"], "year, month, day", |call| {
         let (year, month, day) = (call.integer(0)?, call.integer(1)?, call.integer(2)?);
@@ -102,12 +102,18 @@ fn floor(moment: Moment, origin_nanos: i128, stride_micros: i64) -> Option<Momen
 fn date_trunc<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     const FIRST_MONDAY: i128 = 4 * DAY_SECONDS as i128 * SECOND_NANOS;
     let (unit, time, zone) = (truncation(&call.text(0)?)?, call.value(1)?, zone(call, 2)?);
+    if let Some(length) = convert::only_interval(&time) {
+        return truncate_interval(length, unit);
+    }
     let (instant, local) = locate(&time, &zone)?;
     let start = in_range(match i64::from(unit.months) {
         0 => floor(local, FIRST_MONDAY, unit.micros),
         months => {
             let (year, month, _) = local.date();
-            Moment::from_date(year, month - (month - 1) % months, 1)
+            // A decade starts in a year that ends in 0, and a century or a millennium in one that ends in 1.
+            let first = if months > 120 { 12 } else { 0 };
+            let start = (year * 12 + month - 1 - first).div_euclid(months) * months + first;
+            Moment::from_date(start.div_euclid(12), start.rem_euclid(12) + 1, 1)
         }
     })?;
     // PostgreSQL takes a date for an instant here.
@@ -122,6 +128,14 @@ fn date_trunc<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     })?))
 }
 
+fn truncate_interval(length: Interval, unit: Interval) -> Outcome<'static> {
+    Ok(Value::Interval(match unit.months {
+        0 if unit.micros > interval::DAY => return fail("an interval has no weeks"),
+        0 => Interval { micros: length.micros - length.micros % unit.micros, ..length },
+        months => Interval { months: length.months - length.months % months, micros: 0 },
+    }))
+}
+
 fn date_bin<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     let (stride, time) = (convert::interval(&call.value(0)?)?, call.value(1)?);
     if stride.months != 0 || stride.micros <= 0 {
@@ -134,7 +148,7 @@ fn date_bin<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
 
 fn date_part<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     let (name, value) = (call.text(0)?, call.value(1)?);
-    if let Value::Interval(interval) = value {
+    if let Some(interval) = convert::only_interval(&value) {
         return part_of_interval(&name, interval);
     }
     let (instant, local) = locate(&value, &zone(call, 2)?)?;
@@ -145,28 +159,28 @@ fn fraction(mantissa: i128, scale: u32) -> Outcome<'static> {
     Ok(Decimal::new(mantissa, scale).ok_or_else(EvalError::overflow)?.trimmed().into())
 }
 
-/// The parts that a time of day and an interval share, given the nanoseconds past the whole days.
-fn part_of_clock(name: &str, nanos: i128) -> Option<Outcome<'static>> {
-    let minutes = nanos / (60 * SECOND_NANOS);
-    let (mantissa, scale) = match name {
-        "hour" | "hours" => (minutes / 60, 0),
-        "minute" | "minutes" => (minutes % 60, 0),
-        "second" | "seconds" => (nanos % (60 * SECOND_NANOS), 9),
-        "millisecond" | "milliseconds" => (nanos % (60 * SECOND_NANOS), 6),
-        "microsecond" | "microseconds" => (nanos % (60 * SECOND_NANOS), 3),
+/// The part that a unit stands for, given the calendar's year and month, the day, and the nanoseconds past the day.
+/// Times and intervals share these.
+fn part_of_unit(name: &str, (year, month, day): (i64, i64, i64), nanos: i128) -> Option<Outcome<'static>> {
+    let (unit, minutes) = (Interval::unit(name)?, (nanos / (60 * SECOND_NANOS)) as i64);
+    Some(Ok(Value::Int(match (unit.months, unit.micros) {
+        (1, _) => month,
+        (months @ 12.., _) => year / i64::from(months / 12),
+        (_, interval::DAY) => day,
+        (_, interval::HOUR) => minutes / 60,
+        (_, interval::MINUTE) => minutes % 60,
+        (0, micros @ ..interval::MINUTE) => return Some(fraction(nanos % (60 * SECOND_NANOS), micros.ilog10() + 3)),
         _ => return None,
-    };
-    Some(fraction(mantissa, scale))
+    })))
 }
 
 fn part_of_time(name: &str, instant: Moment, local: Moment) -> Outcome<'static> {
     let date = local.to_civil().date();
     Ok(Value::Int(match name {
         "epoch" => return fraction(instant.nanos(), 9),
-        "year" | "years" => date.year().into(),
+        "millennium" => (i64::from(date.year()) + 999) / 1000,
+        "century" => (i64::from(date.year()) + 99) / 100,
         "quarter" => (i64::from(date.month()) + 2) / 3,
-        "month" | "months" => date.month().into(),
-        "day" | "days" => date.day().into(),
         "doy" => date.day_of_year().into(),
         "dow" => date.weekday().to_sunday_zero_offset().into(),
         "isodow" => date.weekday().to_monday_one_offset().into(),
@@ -176,9 +190,9 @@ fn part_of_time(name: &str, instant: Moment, local: Moment) -> Outcome<'static> 
             return part_of_time(&name.to_ascii_lowercase(), instant, local);
         }
         _ => {
-            let parts = "epoch, year, quarter, month, week, day, hour, minute, second, millisecond, microsecond, dow, \
-                         isodow, doy or isoyear";
-            return part_of_clock(name, local.nanos() - local.midnight().nanos())
+            let parts = "epoch, millennium, century, decade, year, quarter, month, week, day, hour, minute, second, \
+                         millisecond, microsecond, dow, isodow, doy or isoyear";
+            return part_of_unit(name, local.date(), local.nanos() - local.midnight().nanos())
                 .unwrap_or_else(|| expected(parts, name));
         }
     }))
@@ -186,13 +200,12 @@ fn part_of_time(name: &str, instant: Moment, local: Moment) -> Outcome<'static> 
 
 fn part_of_interval(name: &str, length: Interval) -> Outcome<'static> {
     let (years, months) = (i64::from(length.months / 12), i64::from(length.months % 12));
+    let (days, nanos) = (length.micros / interval::DAY, i128::from(length.micros % interval::DAY) * 1000);
     match &*name.to_ascii_lowercase() {
         // PostgreSQL counts a year as 365.25 days, which is 126 hours more than twelve months.
         "epoch" => fraction(length.length() + i128::from(years) * i128::from(126 * interval::HOUR), 6),
-        "year" | "years" => Ok(Value::Int(years)),
-        "month" | "months" => Ok(Value::Int(months)),
-        "day" | "days" => Ok(Value::Int(length.micros / interval::DAY)),
-        other => part_of_clock(other, i128::from(length.micros % interval::DAY) * 1000)
+        "quarter" => Ok(Value::Int(months / 3 + 1)),
+        other => part_of_unit(other, (years, months, days), nanos)
             .unwrap_or_else(|| expected("a part that an interval has, such as epoch", name)),
     }
 }
@@ -202,7 +215,7 @@ fn time_format(format: &str) -> Result<TimeFormat, Stop> {
     if format.starts_with("epoch_") {
         return TimeFormat::parse(format).or_else(|_| expected("epoch_s, epoch_ms, epoch_us or epoch_ns", format));
     }
-    Ok(TimeFormat::Pattern(template::to_pattern(format).into_owned()))
+    Ok(TimeFormat::Pattern(template::to_pattern(format)?.into_owned()))
 }
 
 fn check_format(call: &Call<'_, '_>) -> Result<Prepared, Stop> {
@@ -242,16 +255,25 @@ fn to_timestamp<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     Ok(Value::Time(reading.moment()))
 }
 
-fn broken_down(instant: Moment, zone: TimeZone) -> Result<BrokenDownTime, Stop> {
-    // Civil time alone still serves the last day of 9999, which jiff has no timestamp for.
-    Ok(match Timestamp::new(instant.seconds(), instant.subsecond() as i32) {
-        Ok(timestamp) => (&timestamp.to_zoned_datetime(zone)).into(),
-        Err(_) => in_range(instant.to_local(&zone))?.to_civil().into(),
+fn show(time: &Value<'_>, zone: Option<TimeZone>) -> Result<Shown, Stop> {
+    let is_unzoned =
+        zone.is_none() && !matches!(time, Value::Date(_)) && matches!(Reading::of(time), Ok(Reading::Local(_)));
+    let zone = zone.unwrap_or(TimeZone::UTC);
+    let (instant, _) = locate(time, &zone)?;
+    let local = in_range(instant.to_local(&zone))?;
+    // jiff has no timestamp for the last day of 9999, which civil time alone still serves.
+    let timestamp = Timestamp::new(instant.seconds(), instant.subsecond() as i32);
+    let info = zone.to_offset_info(*timestamp.as_ref().unwrap_or(&Timestamp::MAX));
+    Ok(Shown {
+        clock: local.to_civil(),
+        offset_seconds: local.seconds() - instant.seconds(),
+        abbreviation: if is_unzoned { "" } else { info.abbreviation() }.to_owned(),
+        parts: timestamp.map_or_else(|_| local.to_civil().into(), |at| (&at.to_zoned_datetime(zone.clone())).into()),
     })
 }
 
 fn to_char<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
-    let (time, format, zone) = (call.value(0)?, call.text(1)?, zone(call, 2)?);
-    let (instant, _) = locate(&time, &zone)?;
-    Ok(template::format(&format, &broken_down(instant, zone)?)?.into())
+    let (time, format, zone) = (call.value(0)?, call.text(1)?, call.has(2).then(|| zone(call, 2)).transpose()?);
+    // PostgreSQL gives NULL for an empty format.
+    Ok(if format.is_empty() { Value::Null } else { template::format(&format, &show(&time, zone)?)?.into() })
 }

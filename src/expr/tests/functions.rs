@@ -143,6 +143,9 @@ pub const TIMES: &str = r#"
     to_char(iso, 'HH24:MI TZ OF', zone) => "15:50 IST +05:30"
     strftime(ms, '%Y/%j %H%%') => "2026/031 10%"
     to_char('9999-12-31T23:00:00Z', 'YYYY-MM-DD') => "9999-12-31"
+    to_char(iso, 'YYYY-WW DDth') => "2026-05 31st"
+    to_char(d, 'FM999D99') => refused: only times
+    to_date(s, 'YYYY-WW') => refused: WW can write a time, but cannot read one
     to_char(iso, '%') => refused: invalid format
     make_date(2026, 2, 29) => error: 2026-2-29 does not exist
 "#;

@@ -43,6 +43,7 @@ pub const ARITHMETIC: &str = r#"
     long + 0 => error: more than 38 digits
     2 ^ 3 ^ 2 => 64
     2 * 3 ^ 2 => 18
+    ARRAY[-n ^ 2, -(n ^ 2), 2 ^ -1 ^ 2, 0 - n ^ 2] => [49,-49,0.25,-49]
     5 | 2 => 7
 "#;
 
@@ -137,6 +138,11 @@ pub const TEXT_AND_JSON: &str = r#"
     '{"a":1,"b":2}'::jsonb || '{"b":3}'::jsonb => {"a":1,"b":3}
     ARRAY[1] || ARRAY[2] => [1,2]
     ARRAY[] => []
+    0 || arr || 3 || s || '{4,NULL}' || '["y"]' => [0,1,null,"x",3,"héllo",4,null,"y"]
+    o - 'a' || '{"z":1}' => {"_id":1,"from":2,"z":1}
+    'arr: ' || arr => "arr: [1,null,\"x\"]"
+    s = ANY('{a, "héllo"}') => true
+    s = ANY('{a,}') => error: expected an array
 "#;
 
 pub const TIMES: &str = r#"

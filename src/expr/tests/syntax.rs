@@ -2,7 +2,8 @@ use sqlparser::keywords::ALL_KEYWORDS;
 
 use super::{SAMPLE, cases, check, check_all, functions, holding, operators, outcome};
 use crate::expr::Expr;
-use crate::expr::aggregate::Aggregates;
+use crate::expr::aggregate::{Aggregates, NAMES};
+use crate::expr::functions::{find, hints};
 use crate::format::fields::Fields;
 
 fn compile(text: &str) -> Expr {
@@ -53,6 +54,32 @@ fn mistakes_are_refused_with_a_fix() {
         n == 7 => true
         N => null",
     );
+}
+
+#[test]
+fn the_functions_of_other_dialects_get_a_hint() {
+    check(
+        "IF(t, 1, 2) => refused: CASE WHEN
+        JSON_VALUE(s, '$.a' RETURNING INT) => refused: write a path
+        DATE_FORMAT(iso, 'yyyy-MM-dd') => refused: to_char(
+        TIMESTAMPDIFF(SECOND, iso, iso) => refused: extract(epoch
+        ROW_NUMBER() OVER (PARTITION BY n ORDER BY ms DESC) = 1 => refused: dedup step
+        sum(abs(n)) FILTER (WHERE t) OVER (ORDER BY ms ROWS 3 PRECEDING) => refused: sum() OVER
+        LATEST_BY_OFFSET(n) => refused: last(x)
+        sinh(n) => refused: has no such function
+        array_lenght(arr) => refused: did you mean array_length()
+        array_reverse(arr) => refused: has no such function
+        foo(n) => refused: has no such function",
+    );
+    let exists = |name: &str| find(name).is_ok() || NAMES.contains(&name);
+    for (names, hint) in hints::HINTS {
+        assert_eq!(names.split(' ').find(|name| exists(name)), None, "a function that exists needs no hint");
+        for before in hint.split('(').rev().skip(1) {
+            let name = before.rsplit(|next: char| !next.is_alphanumeric() && next != '_').next().unwrap();
+            let is_syntax = ["", "CAST", "TRY_CAST", "extract", "position"].contains(&name);
+            assert!(is_syntax || exists(name), "the hint for {names} names {name}()");
+        }
+    }
 }
 
 #[test]
