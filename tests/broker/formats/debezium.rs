@@ -1,9 +1,14 @@
 //! `config/debezium`, behind the real Debezium on a real PostgreSQL, while both it and semel are killed.
 
+mod every_type;
+mod types;
+
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use tempfile::TempDir;
 
 use super::dead_letters;
 use crate::kit::{Kafka, PATIENCE, Pipeline, Postgres, Process, Semel, jars, scratch_dir, succeed, wait_until};
@@ -12,6 +17,50 @@ const TOPIC: &str = "shop.public.articles";
 const COLUMNS: &str =
     "id int primary key, revision int not null, price numeric(12, 2), ratio numeric, edited timestamp,
     seen timestamptz, day date, opens time, code uuid, tags text[], seal bytea, weight float8, body text";
+
+fn example() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("config/debezium/pipeline.toml")
+}
+
+/// A database that can be captured, and the folder that its connector works in.
+struct Debezium {
+    postgres: Postgres,
+    folder: TempDir,
+    class_path: String,
+}
+
+impl Debezium {
+    fn new() -> Self {
+        let (postgres, folder) = (Postgres::start(10), scratch_dir());
+        postgres.sql("alter system set wal_level = logical");
+        postgres.crash();
+        postgres.restart();
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        succeed(Command::new(root.join("tests/kit/scripts/need.sh")).arg("jdk"));
+        let class_path = format!("{}/*:.", jars("tests/broker/formats/debezium/pom.xml").display());
+        let source = root.join("tests/broker/formats/debezium/Capture.java");
+        succeed(
+            Command::new("javac").args(["-proc:none", "-d", ".", "-cp", &class_path]).arg(source).current_dir(&folder),
+        );
+        Self { postgres, folder, class_path }
+    }
+
+    /// Starts `Capture.java`.
+    fn capture(&self, mode: &str, settings: &[&str]) -> Process {
+        let slot_is_free = || self.postgres.value("select count(*) from pg_replication_slots where active") == "0";
+        wait_until("the last connector to let go of its slot", PATIENCE, slot_is_free);
+        let mut java = Command::new("java");
+        java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &self.class_path, "Capture"]);
+        java.args([Kafka::shared().brokers(), &self.postgres.value("show port"), mode]).args(settings);
+        Process::spawn(java.current_dir(&self.folder), &self.folder.path().join("log"))
+    }
+
+    /// Sets the variables that the example reads.
+    fn supply(&self, pipeline: Pipeline) -> Pipeline {
+        let pipeline = pipeline.env("KAFKA_BROKERS", Kafka::shared().brokers()).env("MIN_INSYNC_REPLICAS", "1");
+        pipeline.env("DATABASE_URL", &self.postgres.url())
+    }
+}
 
 /// Every tenth has a text too long to be stored in its row, which Debezium leaves out when it has not changed.
 fn insert(first: u32, last: u32) -> String {
@@ -58,10 +107,8 @@ impl Drop for ShowDifferences<'_> {
 
 #[test]
 fn the_mirror_ends_equal_to_its_source_and_no_row_goes_back_in_time() {
-    let (kafka, postgres, scratch) = (Kafka::shared(), Postgres::start(10), scratch_dir());
-    postgres.sql("alter system set wal_level = logical");
-    postgres.crash();
-    postgres.restart();
+    let (kafka, source) = (Kafka::shared(), Debezium::new());
+    let postgres = &source.postgres;
     postgres.sql(&format!(
         "create table articles ({COLUMNS}); create table articles_mirror ({COLUMNS}); create table setbacks (id int);
          create function note() returns trigger language plpgsql as 'begin insert into setbacks values (new.id); return new; end';
@@ -71,51 +118,32 @@ fn the_mirror_ends_equal_to_its_source_and_no_row_goes_back_in_time() {
     ));
     kafka.create_topic(TOPIC, 3, &[]);
 
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    succeed(Command::new(root.join("tests/kit/scripts/need.sh")).arg("jdk"));
-    let class_path = format!("{}/*:.", jars("tests/broker/formats/debezium/pom.xml").display());
-    let source = root.join("tests/broker/formats/debezium/Capture.java");
-    succeed(
-        Command::new("javac").args(["-proc:none", "-d", ".", "-cp", &class_path]).arg(source).current_dir(&scratch),
-    );
-    let capture = |mode: &str| {
-        let slot_is_free = || postgres.value("select count(*) from pg_replication_slots where active") == "0";
-        wait_until("the last connector to let go of its slot", PATIENCE, slot_is_free);
-        let mut java = Command::new("java");
-        java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &class_path, "Capture", kafka.brokers()]);
-        Process::spawn(
-            java.args([&postgres.value("show port"), mode]).current_dir(&scratch),
-            &scratch.path().join("log"),
-        )
-    };
-    let pipeline = Pipeline::verbatim(&fs::read_to_string(root.join("config/debezium/pipeline.toml")).unwrap())
-        .env("KAFKA_BROKERS", kafka.brokers())
-        .env("MIN_INSYNC_REPLICAS", "1")
-        .env("DATABASE_URL", &postgres.url());
+    let capture = |mode| source.capture(mode, &["table.include.list=public.articles"]);
+    let pipeline = source.supply(Pipeline::verbatim(&fs::read_to_string(example()).unwrap()));
     let sent = || kafka.offsets(TOPIC).iter().map(|offsets| offsets.end).sum::<i64>();
     let mut semel = pipeline.run(&["--workers", "1"]);
     let catch_up = |semel: &mut Semel, debezium: &mut Process| {
-        let _shown = ShowDifferences(&postgres);
+        let _shown = ShowDifferences(postgres);
         semel.wait_until("the mirror to equal its source", || {
             assert!(debezium.status().is_none(), "Debezium has ended:\n{}", debezium.log_tail());
             let letters = pipeline.dead_letter_topic();
             if !kafka.partitions(&letters).is_empty() && kafka.offsets(&letters).iter().any(|offsets| offsets.end > 0) {
                 assert_eq!(dead_letters(kafka, &pipeline), [""; 0]);
             }
-            differences(&postgres).is_empty()
+            differences(postgres).is_empty()
         });
     };
 
     let mut debezium = capture("save");
     catch_up(&mut semel, &mut debezium);
-    change(&postgres, 1);
+    change(postgres, 1);
     catch_up(&mut semel, &mut debezium);
     debezium.kill();
 
     debezium = capture("forget");
     for round in 2..=3 {
         let before = sent();
-        change(&postgres, round);
+        change(postgres, round);
         semel.wait_until("Debezium to send some of the changes", || sent() > before);
         semel.kill();
         semel = pipeline.run(&["--workers", "1"]);
@@ -124,12 +152,12 @@ fn the_mirror_ends_equal_to_its_source_and_no_row_goes_back_in_time() {
     debezium.kill();
 
     debezium = capture("save");
-    change(&postgres, 4);
+    change(postgres, 4);
     catch_up(&mut semel, &mut debezium);
     debezium.kill();
     semel.terminate().expect_exit(0);
     pipeline.run(&["--workers", "1", "--until-end"]).expect_exit(0);
-    assert_eq!(differences(&postgres), [""; 0]);
+    assert_eq!(differences(postgres), [""; 0]);
     assert_eq!(postgres.sql("table setbacks").len() + kafka.read(&pipeline.dead_letter_topic()).len(), 0);
 
     // The run had in it what the example says that it copes with.

@@ -1,20 +1,33 @@
+import io.apicurio.registry.utils.converter.avro.AvroData;
+import io.debezium.embedded.Connect;
 import io.debezium.engine.DebeziumEngine;
-import io.debezium.engine.format.JsonByteArray;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Map;
 import java.util.Properties;
+import org.apache.avro.generic.GenericDatumWriter;
+import org.apache.avro.io.EncoderFactory;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.connect.json.JsonConverter;
+import org.apache.kafka.connect.source.SourceRecord;
 
 /**
  * Debezium's PostgreSQL connector with Kafka Connect's JSON converter, writing to Kafka as a Connect worker does.
  *
- * <p>Arguments: the brokers, the database's port, and then "save" or "forget". With "forget" it never saves its
- * position, so the next start sends everything again that this one sent.
+ * <p>The arguments are the brokers, the database's port, a mode, and any settings of the connector as NAME=VALUE. In
+ * the mode "forget" it never saves its position, so the next start sends everything again that this one sent. In the
+ * mode "avro" each value also goes to TOPIC.avro, as Apicurio's converter maps it, and its schema to TOPIC.avsc.
  */
 public class Capture {
+  private static final AvroData AVRO = new AvroData(100);
+
   public static void main(String[] arguments) {
-    boolean saves = arguments[2].equals("save");
+    String mode = arguments[2];
     var settings = new Properties();
     settings.put("name", "capture");
     settings.put("connector.class", "io.debezium.connector.postgresql.PostgresConnector");
@@ -23,22 +36,34 @@ public class Capture {
     settings.put("database.port", arguments[1]);
     settings.put("database.user", "postgres");
     settings.put("database.dbname", "postgres");
-    settings.put("table.include.list", "public.articles");
     settings.put("publication.autocreate.mode", "filtered");
     settings.put("topic.prefix", "shop");
     settings.put("offset.storage.file.filename", "offsets");
     settings.put("offset.flush.interval.ms", "0");
+    for (int index = 3; index < arguments.length; index++) {
+      String[] setting = arguments[index].split("=", 2);
+      settings.put(setting[0], setting[1]);
+    }
+    var json = new JsonConverter();
+    json.configure(Map.of(), false);
     var bytes = new ByteArraySerializer();
     var producer = new KafkaProducer<>(Map.of("bootstrap.servers", arguments[0]), bytes, bytes);
-    DebeziumEngine.create(JsonByteArray.class)
+    DebeziumEngine.create(Connect.class)
         .using(settings)
         .notifying(
             (changes, committer) -> {
               for (var change : changes) {
-                producer.send(new ProducerRecord<>(change.destination(), change.key(), change.value()));
+                SourceRecord record = change.value();
+                String topic = record.topic();
+                byte[] key = json.fromConnectData(topic, record.keySchema(), record.key());
+                byte[] value = json.fromConnectData(topic, record.valueSchema(), record.value());
+                send(producer, topic, key, value);
+                if (mode.equals("avro")) {
+                  send(producer, topic + ".avro", key, value == null ? null : avro(record));
+                }
               }
               producer.flush();
-              if (saves) {
+              if (!mode.equals("forget")) {
                 for (var change : changes) {
                   committer.markProcessed(change);
                 }
@@ -47,5 +72,29 @@ public class Capture {
             })
         .build()
         .run();
+  }
+
+  private static void send(KafkaProducer<byte[], byte[]> producer, String topic, byte[] key, byte[] value) {
+    producer.send(
+        new ProducerRecord<>(topic, key, value),
+        (metadata, error) -> {
+          if (error != null) {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
+          }
+        });
+  }
+
+  private static byte[] avro(SourceRecord record) {
+    var schema = AVRO.fromConnectSchema(record.valueSchema());
+    var out = new ByteArrayOutputStream();
+    try {
+      Files.writeString(Path.of(record.topic() + ".avsc"), schema.toString());
+      var datum = AVRO.fromConnectData(record.valueSchema(), record.value());
+      new GenericDatumWriter<>(schema).write(datum, EncoderFactory.get().directBinaryEncoder(out, null));
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+    return out.toByteArray();
   }
 }
