@@ -124,6 +124,10 @@ fn logical_types_go_both_ways() {
         assert_eq!(read(&schema(&text), &bytes).as_deref(), Ok(json), "{text}");
         assert_eq!(write(&schema(&text), json), Ok(bytes), "{text}");
     }
+    let (any, longest) =
+        (schema(&logical("bytes", "big-decimal")), format!("-{}.{}", "9".repeat(131_072), "9".repeat(16_383)));
+    assert!(read(&any, &write(&any, &longest).unwrap()).unwrap() == longest);
+    assert!(write(&any, &format!("{longest}9")).is_err() && write(&schema(decimal), "1e100000").is_err());
     assert_eq!(write(&schema(decimal), "1.2800e0"), Ok(vec![4, 0x00, 0x80]));
 }
 
