@@ -90,29 +90,32 @@ impl Table {
 fn read_columns(session: &Session, table: &str, is_view: bool) -> Result<Vec<Column>, Trouble> {
     let rows = session.ask(&format!(
         "WITH RECURSIVE layer AS ( \
-           SELECT attnum, attname, attidentity, atttypid AS type, atttypmod AS size, atthasdef OR attidentity <> '' AS filled, \
-                  attnotnull AS needed \
+           SELECT attnum, attname, attidentity, atttypid AS type, atttypmod AS size, \
+                  atthasdef OR attidentity <> '' AS filled, attnotnull AS needed \
            FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped AND attgenerated = '' \
            UNION ALL \
-           SELECT attnum, attname, attidentity, typbasetype, typtypmod, filled OR typdefault IS NOT NULL, needed OR typnotnull \
+           SELECT attnum, attname, attidentity, typbasetype, typtypmod, filled OR typdefault IS NOT NULL, \
+                  needed OR typnotnull \
            FROM layer JOIN pg_type ON oid = type WHERE typtype = 'd') \
          SELECT attname, format_type(type, -1), \
-                (SELECT typname FROM pg_type WHERE oid = coalesce(nullif(e.typbasetype, 0), e.oid, type)), \
-                greatest(size, e.typtypmod), e.oid IS NOT NULL, filled, needed, attidentity \
+                (SELECT typname FROM pg_type \
+                 WHERE oid = coalesce(nullif(e.typbasetype, 0), e.oid, type) AND typtype = 'b'), \
+                greatest(size, e.typtypmod), e.oid IS NOT NULL, filled, needed, attidentity, \
+                strpos(1.5::money::text, '1,5') > 0 \
          FROM layer JOIN pg_type t ON t.oid = type AND t.typtype <> 'd' LEFT JOIN pg_type e ON e.typarray = type \
          ORDER BY attnum"
     ))?;
     let columns = rows.into_iter().map(|row| {
-        let [name, cast, element, size, is_array, has_default, not_null, identity] =
-            row.try_into().expect("eight were selected");
+        let [name, cast, element, size, is_array, has_default, not_null, identity, has_comma] =
+            row.try_into().expect("nine were selected");
         // A view hides the defaults of the table behind it.
         let has_default = has_default == "t" || is_view;
-        let (kind, is_array) = (Kind::of_type(&element, size.parse().unwrap_or(0)), is_array == "t");
+        let kind = Kind::of_type(&element, size.parse().unwrap_or(0), has_comma == "t");
         Column {
             name,
             cast,
             kind,
-            is_array,
+            is_array: is_array == "t",
             has_default,
             is_identity: identity == "a",
             is_required: not_null == "t" && !has_default,

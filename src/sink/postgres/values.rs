@@ -5,14 +5,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::geometry::Figure;
 use crate::format::misfit::{Fit, Misfit};
 use crate::format::{debezium, logical};
-use crate::model::json;
 use crate::model::moment::{DAY_SECONDS, Moment};
 use crate::model::value::Value;
+use crate::model::{json, number, time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Integer,
     Numeric,
+    /// `money`, where `lc_monetary` has a decimal comma. PostgreSQL would read 19.90 as 1,990 there.
+    MoneyWithComma,
     Json,
     Hstore,
     Bytes,
@@ -29,10 +31,11 @@ pub enum Kind {
 
 impl Kind {
     /// By the name in the catalog, since a type of an extension has no fixed OID.
-    pub fn of_type(name: &str, length: usize) -> Self {
+    pub fn of_type(name: &str, length: usize, money_has_comma: bool) -> Self {
         match name {
             "int2" | "int4" | "int8" => Self::Integer,
             "numeric" => Self::Numeric,
+            "money" if money_has_comma => Self::MoneyWithComma,
             "json" | "jsonb" => Self::Json,
             "hstore" => Self::Hstore,
             "bytea" => Self::Bytes,
@@ -61,6 +64,9 @@ pub fn write(kind: Kind, raw: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         (Kind::Bits(length), _) => write_bits(length, &Value::from_json(raw), out)?,
         (Kind::Date | Kind::LocalTime | Kind::Instant, _) => {
             write_time(kind, &Value::from_json(raw), out).map_err(|misfit| misfit.to_string())?
+        }
+        (Kind::MoneyWithComma, _) if let Some(amount) = number::from_text(&Value::from_json(raw).to_text()) => {
+            out.extend_from_slice(amount.to_text().replace('.', ",").as_bytes())
         }
         (Kind::Hstore, Some(b'{')) => write_hstore(raw, out)?,
         (Kind::Figure(figure), Some(b'{')) => out.extend_from_slice(figure.text(raw)?.as_bytes()),
@@ -184,11 +190,21 @@ fn write_time(kind: Kind, value: &Value<'_>, out: &mut Vec<u8>) -> Fit {
     Ok(())
 }
 
+/// A number counts days, as Debezium's and Avro's do. In a text it would pass for a time in 1970, unless it is a date.
 fn date(value: &Value<'_>) -> Fit<Moment> {
     let date = match value {
-        Value::Text(text) => Moment::parse(text.trim_ascii().trim_end_matches('Z').as_bytes()).map(|(local, _)| local),
         Value::Int(days) => days.checked_mul(DAY_SECONDS).and_then(|at| Moment::new(at, 0)),
+        Value::Text(text)
+            if (text.len() == 8 && text.bytes().all(|digit| digit.is_ascii_digit()))
+                || number::from_text(text).is_none() =>
+        {
+            // Debezium's time.precision.mode=isostring ends a date with a Z.
+            time::read_date(&Value::Text(text.trim_end_matches('Z').into())).ok()
+        }
         _ => None,
     };
-    date.ok_or_else(|| Misfit::new(format!("{} is neither RFC 3339 nor a number of days since 1970", value.describe())))
+    date.ok_or_else(|| {
+        let fix = "for another layout use to_date(x, 'YYYYMMDD'), and for an epoch number to_timestamp(x, 'epoch_ms')";
+        Misfit::new(format!("{} is neither ISO 8601 nor a number of days since 1970; {fix}", value.describe()))
+    })
 }
