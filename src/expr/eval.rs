@@ -19,6 +19,24 @@ pub enum Scope<'a> {
     Group(Group<'a>),
     /// Nothing: the expression is being compiled.
     Constant,
+    /// Inside a lambda, whose parameter is this element of an array.
+    Lambda { element: &'a [u8], outer: &'a Scope<'a> },
+}
+
+impl<'a> Scope<'a> {
+    /// The scope outside all lambdas.
+    pub fn outermost(&self) -> &Self {
+        if let Self::Lambda { outer, .. } = self { outer.outermost() } else { self }
+    }
+
+    /// NULL if there is no such lambda, as when a part of a tree is inspected by itself.
+    fn parameter(&self, depth: usize) -> Value<'a> {
+        match *self {
+            Self::Lambda { element, .. } if depth == 0 => Value::from_json(element),
+            Self::Lambda { outer, .. } => outer.parameter(depth - 1),
+            _ => Value::Null,
+        }
+    }
 }
 
 impl Node {
@@ -56,7 +74,9 @@ impl Node {
                 choose(&self.args[1..], |candidate| Comparison::Equal.apply(&value, &candidate.eval(scope)?))?
                     .eval(scope)
             }
+            Op::Parameter(depth) => Ok(scope.parameter(*depth)),
             Op::Literal(_) | Op::Field { .. } | Op::Aggregate(_) => match (&self.op, scope) {
+                (_, Scope::Lambda { outer, .. }) => self.eval(outer),
                 (Op::Aggregate(call), Scope::Group(group)) => group.result(*call),
                 _ => unreachable!("lowering keeps fields inside aggregates, and aggregates out of rows"),
             },

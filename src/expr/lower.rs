@@ -36,12 +36,14 @@ pub struct Lowering<'a> {
     /// Where aggregate calls are collected. While there is such a place, nothing may read the record.
     pub aggregates: Option<&'a mut Calls>,
     pub inside_aggregate: bool,
+    /// The parameters of the lambdas around this place, innermost last.
+    pub parameters: Vec<String>,
     depth: usize,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(fields: &'a mut Fields, aggregates: Option<&'a mut Calls>) -> Self {
-        Self { fields, aggregates, inside_aggregate: false, depth: 0 }
+        Self { fields, aggregates, inside_aggregate: false, parameters: Vec::new(), depth: 0 }
     }
 
     /// Runs on a stack of its own, so that the limits above hold whatever the caller's stack is.
@@ -177,6 +179,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn field(&mut self, name: &str) -> Lowered {
+        if let Some(depth) = self.parameters.iter().rev().position(|parameter| parameter == name) {
+            return Ok(Node::new(Op::Parameter(depth), []));
+        }
         if self.aggregates.is_some() {
             return Err(CompileError::new(
                 format!("the field {name:?} is outside any aggregate function"),
@@ -190,7 +195,13 @@ impl<'a> Lowering<'a> {
         match access {
             AccessExpr::Dot(Sql::Identifier(name)) => Ok(Node::new(Op::Member(name.value.clone()), [parent])),
             AccessExpr::Subscript(Subscript::Index { index }) => Ok(Node::new(Op::Index, [parent, self.node(index)?])),
-            AccessExpr::Subscript(_) => Err(CompileError::unsupported("a slice of an array")),
+            AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
+                let mut bound = |sql: &Option<Sql>, default| {
+                    sql.as_ref().map_or(Ok(Node::literal(Value::Int(default))), |sql| self.node(sql))
+                };
+                Ok(Node::call(functions::builtin("SLICE"), [parent, bound(lower_bound, 0)?, bound(upper_bound, -1)?]))
+            }
+            AccessExpr::Subscript(_) => Err(CompileError::unsupported("a slice with a stride")),
             AccessExpr::Dot(_) => Err(CompileError::new("only a field name may follow a dot", SYNTAX_FIX)),
         }
     }

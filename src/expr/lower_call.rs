@@ -33,8 +33,18 @@ impl Lowering<'_> {
         }
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let star = name == "count" && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
-        let args = list.args.iter().filter(|_| !star).map(|arg| match arg {
+        let takes_lambda = functions::takes_lambda(&name);
+        let mut parameter = None;
+        let args = list.args.iter().filter(|_| !star).enumerate().map(|(index, arg)| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => Ok(arg),
+            // `tokens` has turned a lambda's arrow into that of a named argument.
+            FunctionArg::ExprNamed { name: Sql::Identifier(name), arg: FunctionArgExpr::Expr(body), .. }
+            | FunctionArg::Named { name, arg: FunctionArgExpr::Expr(body), .. }
+                if takes_lambda && index == 1 =>
+            {
+                parameter = Some(name.value.clone());
+                Ok(body)
+            }
             _ => Err(CompileError::new(
                 format!("{name}() takes plain values as arguments"),
                 "remove the * or the argument's name",
@@ -58,6 +68,14 @@ impl Lowering<'_> {
             ));
         }
         function.check_count(args.len())?;
+        if let (true, &[array, body]) = (takes_lambda, &args[..]) {
+            let no_lambda = || CompileError::new(format!("the second argument of {name}() is a lambda"), function.usage());
+            let array = self.node(array)?;
+            self.parameters.push(parameter.ok_or_else(no_lambda)?);
+            let body = self.node(body)?;
+            self.parameters.pop();
+            return Ok(Node::call(function, [array, body]));
+        }
         let mut args = self.nodes(args)?;
         // PostgreSQL's sha256 gives bytes and ours gives hex, so `encode(sha256(x), 'hex')` would encode twice.
         if name == "encode" && matches!(args[0].op, Op::Call(inner, _) if matches!(inner.name(), "sha256" | "sha512")) {
@@ -80,10 +98,12 @@ impl Lowering<'_> {
                 ),
             });
         };
+        // The arguments are read from each record, where no lambda around the call is running.
+        let parameters = std::mem::take(&mut self.parameters);
         self.inside_aggregate = true;
         let (args, filter) = (self.nodes(args.iter().copied())?, filter.map(|filter| self.node(filter)).transpose()?);
         let index = calls.add(Syntax { name, distinct, args, filter })?;
-        (self.aggregates, self.inside_aggregate) = (Some(calls), false);
+        (self.aggregates, self.inside_aggregate, self.parameters) = (Some(calls), false, parameters);
         Ok(Node::new(Op::Aggregate(index), []))
     }
 

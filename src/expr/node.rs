@@ -54,6 +54,8 @@ pub enum Op {
     Call(&'static Function, Prepared),
     /// The result of the aggregate call with this index.
     Aggregate(usize),
+    /// The parameter of a lambda, with this many other lambdas in between.
+    Parameter(usize),
 }
 
 impl Node {
@@ -116,6 +118,7 @@ impl Node {
             Op::Field { name, .. } => return quoted(name),
             Op::Member(name) => return format!("{}.{}", self.args[0].canonical(), quoted(name)),
             Op::Aggregate(index) => return format!("${index}"),
+            Op::Parameter(depth) => return format!("#{depth}"),
             Op::Index => "index",
             Op::And => "and",
             Op::Or => "or",
@@ -143,7 +146,7 @@ impl Node {
     pub fn prepare(&mut self) -> Result<(), CompileError> {
         self.args.iter_mut().try_for_each(Self::prepare)?;
         match &mut self.op {
-            Op::Literal(_) | Op::Field { .. } | Op::Aggregate(_) => return Ok(()),
+            Op::Literal(_) | Op::Field { .. } | Op::Aggregate(_) | Op::Parameter(_) => return Ok(()),
             Op::Call(function, prepared) => *prepared = function.prepare(&self.args)?,
             _ => {}
         }

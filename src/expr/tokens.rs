@@ -71,6 +71,7 @@ pub fn read(text: &str) -> Result<Tokens, CompileError> {
     }
     refuse_over(&tokens)?;
     mark_fields(&mut tokens)?;
+    mark_lambdas(&mut tokens);
     let alias = match tokens.as_slice() {
         [_, .., keyword, Token::Word(name)] if is_word(Some(keyword), &["as"]) => Some(name.value.clone()),
         _ => None,
@@ -198,6 +199,24 @@ fn mark_fields(tokens: &mut [Token]) -> Result<(), CompileError> {
         };
     }
     Ok(())
+}
+
+/// Turns the `->` of `filter(items, x -> ...)` into `=>`, which the parser does not take for the operator on JSON.
+fn mark_lambdas(tokens: &mut [Token]) {
+    // For each bracket that is open, whether a lambda may follow its next comma.
+    let mut open = Vec::new();
+    for at in 0..tokens.len() {
+        let takes_lambda = matches!(&tokens[..at], [.., Token::Word(name)]
+            if name.quote_style.is_none()
+                && tokens[at] == Token::LParen
+                && functions::takes_lambda(&name.value.to_lowercase()));
+        match &mut tokens[at..] {
+            [Token::LParen | Token::LBracket, ..] => open.push(takes_lambda),
+            [Token::RParen | Token::RBracket, ..] => _ = open.pop(),
+            [Token::Comma, Token::Word(_), arrow @ Token::Arrow, ..] if open.last() == Some(&true) => *arrow = Token::RArrow,
+            _ => {}
+        }
+    }
 }
 
 fn is_literal(token: &Token) -> bool {

@@ -38,6 +38,11 @@ pub const HINTS: &[(&str, &str)] = &[
     ("element_at element elt get", "write array[0] or object['name']; arrays count from 0"),
     ("array_append array_cat array_concat", "write array || value, or array || other_array"),
     ("array_prepend", "write ARRAY[value] || array"),
+    ("slice array_slice", "write array[first:last], which counts from 0 and includes both ends"),
+    ("array_map list_transform", "write transform(array, x -> value)"),
+    ("array_filter list_filter array_remove", "write filter(array, x -> condition)"),
+    ("reduce aggregate", "array_sum(array, x -> number) adds up an array; there is no general fold"),
+    ("parse_url url_extract_host url_extract_path url_extract_parameter", "write url_host(url), url_path(url) or url_param(url, name)"),
     ("array_join", "write array_to_string(array, separator)"),
     (
         "explode explode_outer posexplode unnest flatten json_table json_array_elements jsonb_array_elements json_each",
@@ -136,7 +141,7 @@ pub const HINTS: &[(&str, &str)] = &[
         "ntile percent_rank cume_dist nth_value histogram mode corr covar_pop covar_samp skewness kurtosis bit_and \
          bit_or sinh cosh tanh asinh acosh atanh cot sind cosd tand asind acosd atand atan2d log1p expm1 gcd lcm \
          factorial width_bucket soundex levenshtein geo_distance array_sort sort_array array_distinct array_max array_min \
-         array_position array_remove array_union array_intersect array_except map_values regexp_instr to_ascii",
+         array_position array_union array_intersect array_except map_values regexp_instr to_ascii",
         "semel has no such function; docs/expressions.md lists every function",
     ),
 ];

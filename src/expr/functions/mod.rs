@@ -1,5 +1,6 @@
 //! The scalar functions, and the operators that work like them. Each file has a table of its own.
 
+mod array;
 mod call;
 mod encoding;
 pub mod hints;
@@ -11,6 +12,7 @@ mod record;
 mod template;
 mod text;
 mod time;
+mod url;
 
 use jiff::tz::TimeZone;
 use regex::Regex;
@@ -32,6 +34,8 @@ const TABLES: &[&[Function]] = &[
     number::FUNCTIONS,
     time::FUNCTIONS,
     json::FUNCTIONS,
+    array::FUNCTIONS,
+    url::FUNCTIONS,
     encoding::FUNCTIONS,
     record::FUNCTIONS,
 ];
@@ -72,7 +76,7 @@ impl Function {
         self.names[0]
     }
 
-    fn usage(&self) -> String {
+    pub fn usage(&self) -> String {
         format!("write {}({})", self.name(), self.parameters)
     }
 
@@ -121,6 +125,11 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 /// The function behind a piece of syntax.
 pub fn builtin(name: &str) -> &'static Function {
     all().find(|function| function.names.contains(&name)).expect("syntax is lowered only to functions that exist")
+}
+
+/// Whether the second argument of the function with this name is a lambda, such as `x -> x.price`.
+pub fn takes_lambda(name: &str) -> bool {
+    all().any(|function| function.names.contains(&name) && function.parameters.contains("->"))
 }
 
 /// The function with this name, in lower case.

@@ -32,7 +32,7 @@ const fn reader(names: &'static [&'static str], parameters: &'static str, run: R
 
 /// Fails at compile time, which is what keeps these functions from being folded.
 fn record<'a>(call: &Call<'a, '_>) -> Result<&'a Record<'a>, Stop> {
-    match call.scope {
+    match call.scope.outermost() {
         Scope::Row(row) => Ok(row.record),
         _ => fail("there is no record here"),
     }

@@ -176,6 +176,34 @@ pub const JSON_AND_ENCODINGS: &str = r#"
     url_decode('%ff') => error: not UTF-8
 "#;
 
+const ARRAYS_AND_URLS: &str = r#"
+    transform(o.a.b, x -> coalesce(x -> 'c', x + n)) => [17,27,"deep"]
+    transform(ARRAY[1, 2], n -> transform(ARRAY[10, 20], from -> n + from + kafka_offset())) => [[11,21],[12,22]]
+    transform(ARRAY[ARRAY[1]], x -> transform(x, x -> x + 1)) || n => [[2],7]
+    transform(z, x -> 1) => null
+    transform(o, x -> 1) => error: expected an array
+    transform(arr, x -> x + 1) => error: transform: operator +: expected a number
+    FILTER(arr, x -> x::text <> '1' AND t) => ["x"]
+    filter(arr, x -> x) => error: true or false
+    coalesce(z, o -> '_id') => 1
+    ARRAY[array_sum(ARRAY[]), array_sum(ARRAY[d, z, num]), array_sum(o.a.b[:1], x -> x * d)] => [0,14.00,45.00]
+    array_sum(ARRAY[iso]) => error: expected a number
+    ARRAY[arr[1:], arr[:-3], arr[-9:0], arr[2:1], arr[n - 5:n], arr[z:]] => [[null,"x"],[1],[1],[],["x"],null]
+    s[0:1] => error: expected an array
+    transform(ARRAY[1, 2, 3], x -> repeat('a', 9000000)) => error: 16 MiB
+    url_host('HTTP://ann:p@ss@Shop.Example:8080/a:b@c?d=//e') => "shop.example"
+    ARRAY[url_host('//[::1]:80'), url_host('http://[::1]'), url_host('/a//b'), url_host('file:///a')] => ["[::1]","[::1]",null,null]
+    url_host('https://a.example\@b.example') => "a.example"
+    ARRAY[url_path('/a:b/c%20d?e#f'), url_path('https://a.example?b/c'), url_path('mailto:a@b')] => ["/a:b/c%20d","","a@b"]
+    ARRAY[url_param('/?a&b=1&b=2', 'a'), url_param('?a&b=1&b=2', 'b'), url_param('/#x?b=1', 'b')] => ["","1",null]
+    url_param('https://a.example/?q%5B%5D=K%C3%B6ln+1', 'q[]') => "Köln 1"
+"#;
+
+#[test]
+fn arrays_and_urls() {
+    check(ARRAYS_AND_URLS);
+}
+
 #[test]
 fn text() {
     check(TEXT);

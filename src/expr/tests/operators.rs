@@ -138,7 +138,8 @@ pub const TEXT_AND_JSON: &str = r#"
     '{"a":1,"b":2}'::jsonb || '{"b":3}'::jsonb => {"a":1,"b":3}
     ARRAY[1] || ARRAY[2] => [1,2]
     ARRAY[] => []
-    0 || arr || 3 || s || '{4,NULL}' || '["y"]' => [0,1,null,"x",3,"héllo",4,null,"y"]
+    0 || arr || 3 || s || '{4,NULL}' || '["y"]' => [0,1,null,"x",3,"héllo","4",null,"y"]
+    ARRAY[] || '{1}' => [1]
     o - 'a' || '{"z":1}' => {"_id":1,"from":2,"z":1}
     'arr: ' || arr => "arr: [1,null,\"x\"]"
     s = ANY('{a, "héllo"}') => true

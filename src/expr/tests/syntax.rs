@@ -49,7 +49,9 @@ fn mistakes_are_refused_with_a_fix() {
         n AS m => refused: cannot be named
         t && t => refused: write AND
         (1, 2) => refused: ARRAY
-        arr[1:2] => refused: slice
+        arr[1:2:1] => refused: stride
+        transform(arr, n) => refused: write transform(array, x -> value)
+        lower(x=>s) => refused: plain values
         (SELECT 1) => refused: cannot be read
         n == 7 => true
         N => null",
