@@ -39,6 +39,30 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} has input, and commits nothing."
 
+      - alert: SemelHeld
+        expr: max by (pipeline, stage, partition, component) (semel_task_held_offset)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            Task {{ $labels.stage }}/{{ $labels.partition }} of {{ $labels.pipeline }} is held at offset
+            {{ $value | printf "%.0f" }}, because {{ $labels.component }} refuses its records. `semel status` says why.
+
+      - alert: SemelStuck
+        expr: max by (pipeline, stage, partition) (semel_task_stuck_offset)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: >-
+            Task {{ $labels.stage }}/{{ $labels.partition }} of {{ $labels.pipeline }} fails again and again at offset
+            {{ $value | printf "%.0f" }}. `semel status` says why.
+
+      - alert: SemelNearlyAllRemoved
+        expr: max by (pipeline, component, reason) (semel_nearly_all_removed) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Nearly every record of {{ $labels.component }} in {{ $labels.pipeline }} is {{ $labels.reason }}."
+
       - alert: SemelUnderReplicated
         expr: max by (pipeline, topic) (semel_partitions_under_replicated) > 0
         for: 5m

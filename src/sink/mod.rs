@@ -42,17 +42,17 @@ pub fn probe(plan: &Plan, occasion: Occasion) -> Result<(), Failure> {
 pub struct Outside<'p> {
     plan: &'p Plan,
     life: u64,
-    couriers: BTreeMap<SinkId, http::Couriers>,
+    pools: BTreeMap<SinkId, http::RequestPool>,
 }
 
 impl<'p> Outside<'p> {
     /// `life` tells this pipeline from earlier ones of the same name.
     pub fn new(plan: &'p Plan, life: u64) -> Self {
-        let couriers = plan.sinks.iter().enumerate().filter_map(|(id, sink)| match &sink.kind {
-            SinkKind::Http(config) => Some((id, http::Couriers::start(config))),
+        let pools = plan.sinks.iter().enumerate().filter_map(|(id, sink)| match &sink.kind {
+            SinkKind::Http(config) => Some((id, http::RequestPool::start(config))),
             _ => None,
         });
-        Self { plan, life, couriers: couriers.collect() }
+        Self { plan, life, pools: pools.collect() }
     }
 
     /// One worker's instance of each sink. None connects or opens anything until it is used.
@@ -63,7 +63,7 @@ impl<'p> Outside<'p> {
                 SinkKind::Kafka(_) => return None,
                 SinkKind::Postgres(config) => postgres::open(names, config, self.plan.settings.transaction_timeout),
                 SinkKind::File(config) => Box::new(file::Files::new(names, config)),
-                SinkKind::Http(config) => Box::new(http::Http::new(names, config, &self.couriers[&id])),
+                SinkKind::Http(config) => Box::new(http::Http::new(names, config, &self.pools[&id])),
             };
             Some((id, instance))
         });

@@ -16,6 +16,7 @@ use super::snapshot::{Task, Topic};
 use super::words::Time;
 use crate::engine::counts::Counts;
 use crate::worker::status::COMMIT_BUCKETS;
+use crate::worker::surge::Loss;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -54,12 +55,18 @@ fn flag(is: bool) -> f64 {
     u8::from(is).into()
 }
 
+/// The labels of `sources.NAME`, `steps.NAME` or `sinks.NAME`.
+fn component_labels(id: &str) -> Labels {
+    let (kind, name) = id.split_once("s.").unwrap_or_default();
+    vec![("kind", kind.into()), ("component", name.into())]
+}
+
 fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
     let counts = |outcomes: &'static [(&str, Count)]| {
         snapshot.components.iter().flat_map(move |component| {
             let counts = process.totals.counts.get(&component.id).copied().unwrap_or_default();
             outcomes.iter().map(move |(outcome, count)| {
-                let mut labels = vec![("kind", component.kind.into()), ("component", component.name.clone())];
+                let mut labels = component_labels(&component.id);
                 labels.extend((!outcome.is_empty()).then(|| ("reason", outcome.to_string())));
                 (labels, count(counts) as f64)
             })
@@ -80,6 +87,18 @@ fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
     let bounds = COMMIT_BUCKETS.iter().map(|&millis| millis as f64 / 1_000.0).chain([f64::INFINITY]);
     let commit_time = one(process.totals.commit_millis as f64 / 1_000.0);
     let last_commit = process.totals.last_commit.map(|at| (Vec::new(), at.0 as f64 / 1_000.0));
+    let blocked = |cause| {
+        let found = process.blocked.iter().filter_map(|(id, blocked)| Some((id, blocked.as_ref()?)));
+        found.filter(move |(_, blocked)| blocked.held_by.is_some() == (cause == "held")).map(|(id, blocked)| {
+            let mut labels = vec![("stage", process.stages[id.stage].clone()), ("partition", id.partition.to_string())];
+            labels.extend(blocked.held_by.iter().flat_map(|id| component_labels(id)));
+            (labels, blocked.position.offset as f64)
+        })
+    };
+    let surges = process.surges.iter().map(|(id, loss)| {
+        let reason = if *loss == Loss::Late { "late" } else { "set_aside" };
+        ([component_labels(id), vec![("reason", reason.into())]].concat(), 1.0)
+    });
     vec![
         metric("build_info", Gauge, "Always 1", [(vec![("version", process.version.into())], 1.0)]),
         metric("start_time_seconds", Gauge, "When this process started", one(process.started_at.0 as f64 / 1_000.0)),
@@ -115,6 +134,9 @@ fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
             "Workers that wait for a broker, a sink or the registry",
             one(waits().count() as f64),
         ),
+        metric("task_held_offset", Gauge, "Where a task waits because its records are refused", blocked("held")),
+        metric("task_stuck_offset", Gauge, "Where a task fails again and again", blocked("stuck")),
+        metric("nearly_all_removed", Gauge, "1 while nearly every record of a component is bad or late", surges),
         metric("tasks", Gauge, "The tasks of this process", activities),
         metric(
             "restore_remaining_offsets",

@@ -1,14 +1,17 @@
 //! What only a running process knows about itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::words::{Time, list};
+use super::words::{Time, list, one_line};
+use crate::engine::TaskId;
 use crate::model::event_time::WallTime;
 use crate::model::redact;
 use crate::plan::Plan;
+use crate::worker::checkpoint::Blocked;
 use crate::worker::status::{Activity, Call, Report, Totals};
+use crate::worker::surge::Loss;
 
 /// A call that has taken this many milliseconds counts as a wait.
 const SLOW_CALL: i64 = 2_000;
@@ -26,6 +29,15 @@ pub struct Process {
     pub commits: u64,
     pub aborts: u64,
     pub workers: Vec<Worker>,
+    /// The name of each stage.
+    #[serde(skip)]
+    pub stages: Vec<String>,
+    /// Each task of this process, and why it is held or stuck if it is.
+    #[serde(skip)]
+    pub blocked: BTreeMap<TaskId, Option<Blocked>>,
+    /// The components that lose nearly every record of some task.
+    #[serde(skip)]
+    pub surges: BTreeSet<(String, Loss)>,
     #[serde(skip)]
     pub totals: Totals,
 }
@@ -63,9 +75,15 @@ impl Process {
     ) -> Self {
         let workers: Vec<_> = reports.iter().map(|(name, report)| worker(plan, name, report, now)).collect();
         let mut not_ready: Vec<String> = hindrance.into_iter().map(Into::into).collect();
-        if reports.is_empty() || reports.values().any(|report| !report.joined) {
+        let tasks = reports.values().flat_map(|report| &report.tasks).map(|(id, _)| (*id, None));
+        let found = reports.values().flat_map(|report| &report.blocked).map(|(id, why)| (*id, Some(why.clone())));
+        let blocked: BTreeMap<_, _> = tasks.chain(found).collect();
+        let is_joining = reports.is_empty() || reports.values().any(|report| !report.joined);
+        if is_joining {
             not_ready.push("the workers are joining the group".into());
         }
+        not_ready
+            .extend(blocked.iter().filter_map(|(id, why)| Some(one_line(&why.as_ref()?.describe(&id.name(plan))))));
         let starting = workers.iter().flat_map(|worker| &worker.tasks).filter(|task| task.activity != "working");
         let starting = list(starting.map(|task| format!("{} is {}", task.name, task.activity)));
         not_ready.extend((!starting.is_empty()).then_some(starting));
@@ -84,6 +102,9 @@ impl Process {
             commits: totals.commits.iter().sum(),
             aborts: totals.aborts,
             workers,
+            stages: plan.stages.iter().map(|stage| stage.name.clone()).collect(),
+            blocked,
+            surges: reports.values().flat_map(|report| report.surges.clone()).collect(),
             totals,
         }
     }

@@ -4,10 +4,11 @@ use serde::Serialize;
 
 use super::answers::{self, Answer, Level};
 use super::components::{self, Component};
-use super::facts::{DeadLetter, Facts, PartitionFacts, Use};
+use super::facts::{DeadLetter, Facts, PartitionFacts, TaskFacts, Use};
 use super::process::Process;
-use super::words::Time;
+use super::words::{Time, one_line};
 use crate::plan::Plan;
+use crate::worker::checkpoint::Blocked;
 
 const VERSION: u32 = 1;
 
@@ -60,6 +61,31 @@ pub struct Task {
     pub idle: bool,
     pub owner: Option<String>,
     pub committed_at: Option<Time>,
+    pub blocked: Option<Blockage>,
+}
+
+/// Why a task does not get past an offset.
+#[derive(Serialize)]
+pub struct Blockage {
+    /// `held` by the refusals of `component`, or `stuck` on a fault that repeats.
+    pub cause: &'static str,
+    pub component: Option<String>,
+    pub offset: i64,
+    pub since: Time,
+    /// The task, the offset, the latest refusal or fault, and the way on.
+    pub message: String,
+}
+
+impl Blockage {
+    pub fn new(blocked: &Blocked, task: &str) -> Self {
+        Self {
+            cause: if blocked.held_by.is_some() { "held" } else { "stuck" },
+            component: blocked.held_by.clone(),
+            offset: blocked.position.offset,
+            since: Time(blocked.since),
+            message: one_line(&blocked.describe(task)),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -123,7 +149,7 @@ impl Snapshot {
             output: Answer::default(),
             lag: sources.filter_map(|&id| facts.lag(plan, id)).sum(),
             components: components::all(plan, facts),
-            tasks: tasks(plan, facts),
+            tasks: tasks(plan, facts, process.as_ref()),
             topics: topics(facts),
             open_transactions: open_transactions(plan, facts),
             members: members.collect(),
@@ -153,7 +179,13 @@ fn state(facts: &Facts) -> State {
     }
 }
 
-fn tasks(plan: &Plan, facts: &Facts) -> Vec<Task> {
+fn tasks(plan: &Plan, facts: &Facts, process: Option<&Process>) -> Vec<Task> {
+    // A task's owner knows sooner than its checkpoint, which a stuck task may be unable to write.
+    let blocked = |id, task: &TaskFacts| {
+        let stored = task.checkpoint.as_ref().and_then(|(checkpoint, _)| checkpoint.blocked.as_ref());
+        let blocked = process.and_then(|process| process.blocked.get(&id)).map_or(stored, Option::as_ref);
+        Some(Blockage::new(blocked?, &id.name(plan)))
+    };
     let tasks = facts.tasks.iter().map(|(&id, task)| Task {
         stage: plan.stages[id.stage].name.clone(),
         kind: if id.stage < plan.sources.len() { "source" } else { "shuffle" },
@@ -166,6 +198,7 @@ fn tasks(plan: &Plan, facts: &Facts) -> Vec<Task> {
         idle: task.is_idle(),
         owner: facts.owner(id).map(|member| member.name.clone()),
         committed_at: task.checkpoint.as_ref().map(|(_, at)| Time(at.0)),
+        blocked: blocked(id, task),
     });
     tasks.collect()
 }

@@ -7,11 +7,12 @@ use super::process::Process;
 use super::trend::Trend;
 use super::words::{number, span};
 use super::{Snapshot, metrics, text};
-use crate::engine::{Progress, TaskId};
+use crate::engine::{Position, Progress, TaskId};
 use crate::model::event_time::{WallTime, Watermark};
 use crate::plan::{Plan, from_text};
-use crate::worker::checkpoint::{Checkpoint, Note};
+use crate::worker::checkpoint::{Blocked, Checkpoint, Note};
 use crate::worker::status::{Activity, Call, Report};
+use crate::worker::surge::Loss;
 
 const MANUAL: &str = include_str!("../../docs/monitoring.md");
 
@@ -27,8 +28,7 @@ fn plan(source: &str) -> Plan {
 
 /// Each task is a stage, its next offset, the end of its partition and its watermark. The last has a window due at 60 s.
 fn running(plan: &Plan, taken: i64, tasks: &[(usize, i64, i64, i64)]) -> Facts {
-    let group = Group { is_rebalancing: false, members: vec![Member::default()] };
-    let mut facts = Facts { taken: WallTime(taken), group: Some(group), ..Facts::default() };
+    let mut facts = Facts { taken: WallTime(taken), ..Facts::default() };
     for (index, &(stage, next, end, watermark)) in tasks.iter().enumerate() {
         let used_as = if stage == 0 { Use::Source } else { Use::Shuffle };
         let empty = TopicFacts { used_as, partitions: Vec::new(), min_insync_replicas: Some(2), unfit: None };
@@ -47,6 +47,8 @@ fn running(plan: &Plan, taken: i64, tasks: &[(usize, i64, i64, i64)]) -> Facts {
         let (committed, checkpoint) = (Some((next, Note::new(Watermark(watermark)))), Some((checkpoint, WallTime(0))));
         facts.tasks.insert(id, TaskFacts { committed, checkpoint, ..TaskFacts::default() });
     }
+    let member = Member { tasks: facts.tasks.keys().copied().collect(), ..Member::default() };
+    facts.group = Some(Group { is_rebalancing: false, members: vec![member] });
     facts
 }
 
@@ -67,7 +69,7 @@ fn two_looks_tell_a_backlog_from_a_stall() {
             [(0, 1_000, 11_000, 0), (0, 0, 0, 0)],
             "reading 100 a second while 200 arrive",
         ),
-        ([(0, 0, 9, 0), (0, 0, 9, 5)], [(0, 0, 9, 0), (0, 0, 9, 5)], "and no commit, for a/0.\n"),
+        ([(0, 0, 9, 0), (0, 0, 9, 5)], [(0, 0, 9, 0), (0, 0, 9, 5)], "and no commit, for a/0. The log"),
         // The first record after a quiet night is no stall, and nor is a pause behind a slower partition.
         ([(0, 0, 0, 0), (0, 0, 0, 0)], [(0, 0, 1, 0), (0, 0, 0, 0)], "Progress: Keeping up"),
         ([(0, 0, 900, 0), (0, 0, 9, 5)], [(0, 900, 901, 1), (0, 0, 9, 5)], "Progress: Keeping up"),
@@ -151,12 +153,33 @@ fn a_restore_or_a_slow_call_is_shown_and_makes_a_process_unready() {
     }
 }
 
+fn blocked(held_by: Option<&str>) -> Blocked {
+    Blocked { held_by: held_by.map(Into::into), position: Position { offset: 7, entry: 0 }, since: 0, why: "no".into() }
+}
+
+#[test]
+fn a_task_that_is_stuck_or_has_no_owner_is_critical_and_makes_a_process_unready() {
+    let plan = plan("");
+    let mut facts = running(&plan, 9_000, &[(0, 7, 9, 0)]);
+    let idle = Report { joined: true, ..Report::default() };
+    let tasks = vec![(TaskId::default(), Activity::Working)];
+    let stuck = Report { tasks, blocked: vec![(TaskId::default(), blocked(None))], ..idle };
+    assert!(process(&plan, stuck.clone()).not_ready[0].contains("task a/0 is stuck at offset 7"));
+    let words = "Progress: Stuck (critical)\n  For 9s, task a/0 is stuck at offset 7";
+    assert_says(&plan, &facts, Some(process(&plan, stuck)), words);
+    facts.group.as_mut().unwrap().members[0].tasks.clear();
+    assert_says(&plan, &facts, None, "A task has no owner (critical)\n  No worker has a/0.");
+}
+
 #[test]
 fn the_manual_lists_exactly_the_metrics_and_nothing_queries_another() {
     let plan = plan("");
     let mut facts = running(&plan, 5_000, &[(0, 0, 0, 0)]);
     facts.topics.get_mut("in").unwrap().partitions[0].open_since = Some(WallTime(0));
-    let mut report = Report::default();
+    let blocked =
+        vec![(TaskId::default(), blocked(None)), (TaskId { stage: 1, partition: 0 }, blocked(Some("sinks.out")))];
+    let mut report = Report { blocked, ..Report::default() };
+    report.surges.insert(("steps.w".into(), Loss::Late));
     report.totals.last_commit = Some(WallTime(0));
     let all = metrics::all(&Snapshot::new(&plan, Some(&facts), Some(process(&plan, report))));
     let rows = all.iter().map(|metric| {

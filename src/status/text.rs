@@ -117,8 +117,9 @@ fn tasks(snapshot: &Snapshot) -> String {
             step.held_by.as_ref().is_some_and(|holder| holder.topic == task.topic && holder.partition == task.partition)
         });
         let holds = Some(list(holds.map(|step| &step.name))).filter(|steps| !steps.is_empty());
-        let notes =
-            task.idle.then(|| "idle".to_owned()).into_iter().chain(holds.map(|steps| format!("holds back {steps}")));
+        let blocked = task.blocked.as_ref().map(|blocked| format!("{} at {}", blocked.cause, blocked.offset));
+        let notes = [blocked, task.idle.then(|| "idle".to_owned()), holds.map(|steps| format!("holds back {steps}"))];
+        let notes = notes.into_iter().flatten();
         [
             format!("{}/{}", task.stage, task.partition),
             or_dash(task.offset),

@@ -3,11 +3,12 @@
 //! Kafka has committed every record that gets here, and gives it again if this task's progress is not committed.
 //! So there is nothing to prepare or undo. What matters is that a repeat carries the same key.
 
-mod couriers;
+mod pool;
 mod probe;
 mod round;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -16,38 +17,41 @@ use super::pulse::Pulse;
 use crate::crash_point;
 use crate::engine::Position;
 use crate::engine::outside::http::Request;
-use crate::engine::rows::SinkRow;
+use crate::engine::rows::{FirstTry, SinkRow};
 use crate::model::event_time::WallTime;
 use crate::model::record::Format;
 use crate::model::wire::Put;
 use crate::plan::sink::HttpSink;
 use crate::worker::Fault;
 use crate::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
-pub use couriers::Couriers;
-use couriers::Post;
+use pool::Post;
+pub use pool::RequestPool;
 pub use probe::probe;
-use round::Round;
+use round::{Delivery, Ending, Round, Terms};
 
 pub struct Http<'p> {
     names: Names<'p>,
-    couriers: &'p Couriers,
-    concurrency: usize,
-    /// By partition, the rows of its last batch that were answered, each with its refusal if it had one. It outlives
-    /// an abort, so that a batch that is slower than the time between rebalances still gets through.
-    answered: BTreeMap<i32, BTreeMap<Position, Option<String>>>,
+    pool: &'p RequestPool,
+    config: &'p HttpSink,
+    /// By partition, the epoch and the rows of the last batch. They outlive an abort, so that a batch that is slower
+    /// than the time between rebalances still gets through.
+    partitions: BTreeMap<i32, (u64, BTreeMap<Position, Delivery>)>,
 }
 
 impl<'p> Http<'p> {
-    pub fn new(names: Names<'p>, config: &'p HttpSink, couriers: &'p Couriers) -> Self {
-        Self { names, couriers, concurrency: config.concurrency, answered: BTreeMap::new() }
+    pub fn new(names: Names<'p>, config: &'p HttpSink, pool: &'p RequestPool) -> Self {
+        Self { names, pool, config, partitions: BTreeMap::new() }
     }
 }
 
-/// A UUID made from the row's place in the outbox, which no replay changes. Receivers remember it, so how it is made
-/// can never change. The record is part of it in case the outbox is deleted and its offsets start again.
+/// A UUID made from the row's first place in the outbox, which neither an abort nor the replay of a dead letter
+/// changes. Receivers remember keys, so this recipe can never change. The record is part of the key in case the outbox
+/// is deleted and its offsets start again.
 fn default_key(names: &Names<'_>, owner: Owner<'_>, row: &SinkRow<'_>) -> String {
-    let (mut bytes, origin) = (names.task(owner, ':').into_bytes(), row.record.origin);
-    for number in [row.position.offset, row.position.entry.into(), origin.partition.into(), origin.offset] {
+    let here = FirstTry { partition: owner.partition, position: row.position };
+    let FirstTry { partition, position } = row.replay.and_then(|replay| replay.first_try).unwrap_or(here);
+    let (mut bytes, origin) = (names.task(Owner { partition, ..owner }, ':').into_bytes(), row.record.origin);
+    for number in [position.offset, position.entry.into(), origin.partition.into(), origin.offset] {
         bytes.put_int(number);
     }
     bytes.put_optional(row.record.value);
@@ -80,18 +84,26 @@ impl Sink for Http<'_> {
         worker: &mut dyn Patience,
     ) -> Result<Vec<Refusal>, Fault> {
         let Some(first) = rows.first() else { return Ok(Vec::new()) };
-        let answered = self.answered.entry(owner.partition).or_default();
-        *answered = answered.split_off(&first.position);
-        let waiting = rows.iter().enumerate().filter(|(_, row)| !answered.contains_key(&row.position));
-        let round = Round::new(self.names.sink, self.couriers, waiting.map(|(index, row)| (index, row.record.key)));
-        round.run(
-            self.concurrency,
-            |index| post(&self.names, owner, &rows[index]),
-            |index, refusal| drop(answered.insert(rows[index].position, refusal)),
-            &mut Pulse::of(worker),
-        )?;
+        let (epoch, deliveries) = self.partitions.entry(owner.partition).or_default();
+        *deliveries = deliveries.split_off(&first.position);
+        let is_new_owner = std::mem::replace(epoch, owner.epoch) != owner.epoch;
+        let handover = if is_new_owner { Duration::from_millis(self.config.timeout as u64) } else { Duration::ZERO };
+        let released = rows.partition_point(|row| worker.is_released(row.position));
+        let round = Round::new(
+            (self.names.sink, self.pool),
+            rows,
+            deliveries,
+            Terms { released, halts: worker.halts(), handover },
+        );
+        let ending = round.run(self.config.concurrency, |row| post(&self.names, owner, row), &mut Pulse::of(worker))?;
         crash_point!("http-answered");
-        Ok(rows.iter().enumerate().filter_map(|(index, row)| Some((index, answered[&row.position].clone()?))).collect())
+        match ending {
+            Ending::Settled(refusals) => Ok(refusals),
+            Ending::Outage(position, why) => {
+                worker.hold(position, &why);
+                Ok(Vec::new())
+            }
+        }
     }
 
     fn prepare(&mut self, owners: &[Owner<'_>], _: WallTime, _: bool) -> Result<Vec<Vec<Handle>>, Fault> {

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use super::couriers::base;
+use super::pool::base;
 use crate::plan::sink::HttpSink;
 use crate::sink::Occasion;
 use crate::web;

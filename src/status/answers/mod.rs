@@ -25,7 +25,7 @@ pub enum Level {
 pub struct Answer {
     pub level: Level,
     /// A few words, from the worst finding.
-    pub headline: &'static str,
+    pub headline: String,
     /// Worst first, and never empty.
     pub findings: Vec<Finding>,
 }
@@ -37,15 +37,15 @@ pub struct Finding {
     pub kind: &'static str,
     pub message: String,
     #[serde(skip)]
-    headline: &'static str,
+    headline: String,
 }
 
 #[derive(Default)]
 struct Findings(Vec<Finding>);
 
 impl Findings {
-    fn add(&mut self, level: Level, kind: &'static str, headline: &'static str, message: String) {
-        self.0.push(Finding { level, kind, message, headline });
+    fn add(&mut self, level: Level, kind: &'static str, headline: &str, message: String) {
+        self.0.push(Finding { level, kind, message, headline: headline.into() });
     }
 }
 
@@ -58,7 +58,8 @@ pub fn all(plan: &Plan, facts: &Facts, snapshot: &Snapshot) -> [Answer; 3] {
         }
         find(plan, facts, snapshot, &mut found);
         found.0.sort_by_key(|finding| std::cmp::Reverse(finding.level));
-        let (level, headline) = found.0.first().map_or_else(Default::default, |worst| (worst.level, worst.headline));
+        let (level, headline) =
+            found.0.first().map_or_else(Default::default, |worst| (worst.level, worst.headline.clone()));
         Answer { level, headline, findings: found.0 }
     })
 }

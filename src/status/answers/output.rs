@@ -1,5 +1,7 @@
 //! Why is there no output?
 
+use std::collections::BTreeMap;
+
 use super::{Findings, Level};
 use crate::plan::Plan;
 use crate::status::Snapshot;
@@ -7,6 +9,7 @@ use crate::status::components::{Because, Component, Holder, with_upstream};
 use crate::status::facts::{Facts, Use};
 use crate::status::snapshot::State;
 use crate::status::words::{Time, counted, list, number, span};
+use crate::worker::surge::Loss;
 
 pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut Findings) {
     let of_kind = |kind| snapshot.components.iter().filter(move |component| component.kind == kind);
@@ -31,8 +34,10 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
         let sinks = list(of_kind("sink").map(|sink| format!("{} to {}", number(sink.counts.out), sink.name)));
         found.add(Level::Ok, "written", "Results are written", format!("Records written so far: {sinks}."));
     }
+    surges(plan, facts, found);
+    let is_only_branch = written == 0 && plan.sinks.len() == 1;
     for component in &snapshot.components {
-        dead_end(component, found);
+        dead_end(component, is_only_branch, found);
         if let Some((due, holder)) = component.next_due.zip(component.held_by.as_ref()) {
             // Once results flow, an open window is only the next of them.
             let is_usual = component.counts.out > 0 && matches!(holder.because, Because::CaughtUp | Because::Backlog);
@@ -60,8 +65,25 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
     }
 }
 
+/// Reports each component that has begun to lose nearly every record.
+fn surges(plan: &Plan, facts: &Facts, found: &mut Findings) {
+    let mut tasks = BTreeMap::<_, Vec<_>>::new();
+    for (id, task) in &facts.tasks {
+        for surge in task.checkpoint.iter().flat_map(|(checkpoint, _)| checkpoint.surges.current()) {
+            tasks.entry(surge).or_default().push(id.name(plan));
+        }
+    }
+    for ((component, loss), tasks) in tasks {
+        let message = format!("In {}, {}.", list(tasks), loss.describe(component));
+        match loss {
+            Loss::SetAside => found.add(Level::Critical, "nearly_all_bad", "Nearly every record is set aside", message),
+            Loss::Late => found.add(Level::Critical, "nearly_all_late", "Nearly every record is late", message),
+        }
+    }
+}
+
 /// Reports a component that has passed on none of what it got.
-fn dead_end(component: &Component, found: &mut Findings) {
+fn dead_end(component: &Component, is_only_branch: bool, found: &mut Findings) {
     let counts = &component.counts;
     if counts.taken == 0 || counts.out + counts.in_transit + counts.merged.unwrap_or(0) > 0 {
         return;
@@ -77,7 +99,8 @@ fn dead_end(component: &Component, found: &mut Findings) {
         list(fates.iter().filter(|(count, _)| *count > 0).map(|(count, fate)| format!("{} {fate}", number(count))));
     let level = if counts.set_aside + counts.late > 0 { Level::Warning } else { Level::Notice };
     let message = format!("{} has passed on none of its {}: {fates}.", component.name, counted(counts.taken, "record"));
-    found.add(level, "nothing_passes", "Nothing gets through", message);
+    let branch = format!("{} has passed no record yet", component.name);
+    found.add(level, "nothing_passes", if is_only_branch { "Nothing gets through" } else { &branch }, message);
 }
 
 fn wait(plan: &Plan, facts: &Facts, step: &Component, due: Time, holder: &Holder) -> String {

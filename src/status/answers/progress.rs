@@ -16,6 +16,7 @@ const SMALL_LAG: i64 = 5_000;
 
 pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut Findings) {
     snapshot.process.iter().for_each(|process| workers(process, snapshot, found));
+    blocked(facts, snapshot, found);
     let waiting = format!("{} unread", counted(snapshot.lag, "offset"));
     match snapshot.state {
         State::NotStarted => {
@@ -37,6 +38,11 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
         }
         State::Unknown => {}
         State::Running => {
+            let unowned = list(facts.tasks.keys().filter(|&&id| facts.owner(id).is_none()).map(|id| id.name(plan)));
+            if !unowned.is_empty() {
+                let message = format!("No worker has {unowned}. Check that every process runs this same file.");
+                found.add(Level::Critical, "unowned", "A task has no owner", message);
+            }
             if let Some(earlier) =
                 facts.earlier.as_ref().filter(|then| facts.taken.since(then.taken) >= facts::patience(plan))
             {
@@ -111,6 +117,21 @@ fn workers(process: &Process, snapshot: &Snapshot, found: &mut Findings) {
     }
 }
 
+fn blocked(facts: &Facts, snapshot: &Snapshot, found: &mut Findings) {
+    for (cause, headline) in [("held", "Held"), ("stuck", "Stuck")] {
+        let blocked = snapshot.tasks.iter().filter_map(|task| Some((task, task.blocked.as_ref()?)));
+        let mut blocked = blocked.filter(|(_, blocked)| blocked.cause == cause);
+        let Some((_, first)) = blocked.next() else { continue };
+        let mut message = format!("For {}, {}.", span(facts.taken.0 - first.since.0), first.message);
+        let others =
+            list(blocked.map(|(task, at)| format!("{}/{} at offset {}", task.stage, task.partition, at.offset)));
+        if !others.is_empty() {
+            message += &format!(" Also {cause}: {others}.");
+        }
+        found.add(Level::Critical, cause, headline, message);
+    }
+}
+
 fn stalls(plan: &Plan, facts: &Facts, earlier: &Sample, found: &mut Findings) {
     let has_backlog = |id| facts.lag(plan, id) > Some(0);
     // A source's task that is ahead of another with a backlog pauses on purpose.
@@ -125,6 +146,7 @@ fn stalls(plan: &Plan, facts: &Facts, earlier: &Sample, found: &mut Findings) {
             && facts.reading(plan, id).is_some_and(|(next, _)| next == then)
             && committed.is_none_or(|at| facts.taken.since(at) > SMALL_LAG)
             && !may_pause(id)
+            && facts.blocked().all(|(blocked, _)| blocked != id)
     });
     let stalled: Vec<_> = stalled.map(|(&id, _)| id).collect();
     if !stalled.is_empty() {

@@ -4,6 +4,7 @@ mod access;
 mod debezium;
 mod exchange;
 mod faults;
+mod holds;
 mod registry;
 
 use std::process::Command;

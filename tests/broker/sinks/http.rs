@@ -14,7 +14,7 @@ use crate::kit::{Kafka, PATIENCE, Record, scratch_dir};
 use crate::web::{self, Connection};
 
 #[derive(Clone, Debug)]
-struct Request {
+pub struct Request {
     line: String,
     /// By name in lower case.
     headers: BTreeMap<String, String>,
@@ -22,15 +22,15 @@ struct Request {
     at: Instant,
 }
 
-struct Receiver {
-    url: String,
+pub struct Receiver {
+    pub url: String,
     requests: Arc<Mutex<Vec<Request>>>,
 }
 
 impl Receiver {
     /// `answer` gets a record's `n` and how often it came before. It gives a status with any headers, or nothing to
     /// close the connection.
-    fn start(answer: impl Fn(i64, usize) -> &'static str + Send + Sync + 'static) -> Self {
+    pub fn start(answer: impl Fn(i64, usize) -> &'static str + Send + Sync + 'static) -> Self {
         Self::with_tls(None, answer)
     }
 
@@ -42,13 +42,13 @@ impl Receiver {
         }
     }
 
-    fn requests(&self) -> Vec<Request> {
+    pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
     }
 
     /// Checks that each of these records came, always under one key of its own, and no other did.
     #[track_caller]
-    fn assert_one_key_each(&self, numbers: std::ops::Range<i64>) {
+    pub fn assert_one_key_each(&self, numbers: std::ops::Range<i64>) {
         let pairs: BTreeSet<_> = self
             .requests()
             .into_iter()
@@ -79,7 +79,7 @@ fn serve(
     }
 }
 
-fn http_sink(url: &str) -> String {
+pub fn http_sink(url: &str) -> String {
     format!("[sinks.calls]\ntype = 'http'\ninput = 'in'\nurl = '{url}'\n")
 }
 

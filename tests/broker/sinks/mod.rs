@@ -2,6 +2,7 @@
 
 mod faults;
 mod files;
+mod holds;
 mod http;
 mod postgres;
 mod probes;

@@ -22,6 +22,7 @@ tests:
       - { series: 'semel_watermark_timestamp_seconds{pipeline="well", kind="shuffle", stage="quiet"}', values: 5x30 }
       - { series: 'semel_open_transaction_seconds{pipeline="well"}', values: 15x30 }
       - { series: 'semel_aborts_total{pipeline="well"}', values: 0x20 3x10 }
+      - { series: 'semel_task_held_offset{pipeline="well"}', values: _x30 7 }
 
       - { series: 'semel_build_info{pipeline="gone"}', values: 1x10 }
       - { series: 'semel_kafka_up{pipeline="cut off"}', values: 1x20 0x10 }
@@ -41,6 +42,9 @@ tests:
       - { series: 'semel_records_in_total{pipeline="late", kind="step", component="w"}', values: 0+600x30 }
       - { series: 'semel_records_removed_total{pipeline="late", kind="step", component="w", reason="late"}', values: 0+30x30 }
       - { series: 'semel_aborts_total{pipeline="aborting"}', values: 0+5x30 }
+      - { series: 'semel_task_held_offset{pipeline="held"}', values: _x20 0x10 }
+      - { series: 'semel_task_stuck_offset{pipeline="looping"}', values: _x20 41x10 }
+      - { series: 'semel_nearly_all_removed{pipeline="losing"}', values: _x30 1 }
     promql_expr_test:
       - expr: count by (alertname, pipeline) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -58,3 +62,6 @@ tests:
           - { labels: '{alertname="SemelDeadLetters", pipeline="bad"}', value: 1 }
           - { labels: '{alertname="SemelLateRecords", pipeline="late"}', value: 1 }
           - { labels: '{alertname="SemelAborting", pipeline="aborting"}', value: 1 }
+          - { labels: '{alertname="SemelHeld", pipeline="held"}', value: 1 }
+          - { labels: '{alertname="SemelStuck", pipeline="looping"}', value: 1 }
+          - { labels: '{alertname="SemelNearlyAllRemoved", pipeline="losing"}', value: 1 }

@@ -1,5 +1,6 @@
 //! `semel status` and the status server.
 
+mod losses;
 mod page;
 mod prometheus;
 mod replicas;

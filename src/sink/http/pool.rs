@@ -16,7 +16,7 @@ use crate::web;
 
 /// A longer `Retry-After` is more likely a mistake than a wish.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3_600);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// An answer that is read to its end leaves the connection fit for the next request.
 const MAX_READ_BYTES: u64 = 64 << 10;
 const MAX_QUOTED_CHARS: usize = 300;
@@ -27,21 +27,27 @@ pub struct Post {
     pub body: Vec<u8>,
 }
 
-pub enum Answer {
-    /// The receiver took it, or will never take it for this reason.
-    Final(Option<String>),
-    Again(String),
-    /// A pause began while it was queued.
+pub enum Outcome {
+    Accepted,
+    /// The receiver objects to the record.
+    Refused(String),
+    /// The receiver objects to the sender or the address, and most likely would for any record.
+    Denied(String),
+    /// The receiver objects to the record, or is still at work on an earlier request with the same key.
+    Conflict(String),
+    /// The receiver is down or busy. The request may yet take effect.
+    Failed(String),
+    /// A pause began while the request was queued.
     NotSent,
 }
 
 /// Where answers go, each with the number that its post was sent under.
-type Reply = Sender<(usize, Answer)>;
+type Reply = Sender<(usize, Outcome)>;
 /// A post whose worker has given up has nowhere to reply to, and is dropped.
 type Job = (Post, usize, Weak<Reply>);
 
 /// The threads end when it is dropped.
-pub struct Couriers {
+pub struct RequestPool {
     jobs: Sender<Job>,
     shared: Arc<Shared>,
 }
@@ -50,7 +56,7 @@ struct Shared {
     agent: Agent,
     jobs: Mutex<Receiver<Job>>,
     paused_until: Mutex<Option<Instant>>,
-    complained: Mutex<Option<Instant>>,
+    warned: Mutex<Option<Instant>>,
     /// The words of the URL and the headers that are long enough to be secrets.
     secrets: Vec<String>,
 }
@@ -61,7 +67,7 @@ pub fn base(config: &HttpSink) -> Uri {
     text.parse().unwrap_or_default()
 }
 
-impl Couriers {
+impl RequestPool {
     pub fn start(config: &HttpSink) -> Self {
         let agent = web::client(&base(config), Duration::from_millis(config.timeout as u64))
             .max_idle_connections(config.concurrency)
@@ -74,7 +80,7 @@ impl Couriers {
             agent: agent.build().new_agent(),
             jobs: Mutex::new(queue),
             paused_until: Mutex::default(),
-            complained: Mutex::default(),
+            warned: Mutex::default(),
             secrets: words.filter(|word| word.len() >= 6).map(str::to_owned).collect(),
         });
         for shared in std::iter::repeat_n(shared.clone(), config.concurrency) {
@@ -93,9 +99,9 @@ impl Couriers {
     }
 
     /// Whether it is time to log a failure again.
-    pub fn may_complain(&self) -> bool {
-        let mut last = self.shared.complained.lock();
-        let may = last.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL);
+    pub fn may_warn(&self) -> bool {
+        let mut last = self.shared.warned.lock();
+        let may = last.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
         if may {
             *last = Some(Instant::now());
         }
@@ -108,42 +114,45 @@ impl Shared {
         let next = || self.jobs.lock().recv();
         while let Ok((post, number, reply)) = next() {
             let is_paused = *self.paused_until.lock() > Some(Instant::now());
-            let answer = if is_paused || reply.strong_count() == 0 { Answer::NotSent } else { self.attempt(&post) };
+            let answer = if is_paused || reply.strong_count() == 0 { Outcome::NotSent } else { self.attempt(&post) };
             reply.upgrade().map(|reply| reply.send((number, answer)));
         }
     }
 
-    fn attempt(&self, post: &Post) -> Answer {
+    fn attempt(&self, post: &Post) -> Outcome {
         let request =
             post.headers.iter().fold(Request::post(&post.url), |all, (name, value)| all.header(&name[..], &value[..]));
         let outcome = request.body(&post.body[..]).map_err(Error::Http).and_then(|request| self.agent.run(request));
         let mut response = match outcome {
             Ok(response) => response,
             Err(Error::Http(_) | Error::BadUri(_)) => {
-                return Answer::Final(Some("the record's values make no valid url or header".into()));
+                return Outcome::Refused("the record's values make no valid url or header".into());
             }
-            Err(error) => return Answer::Again(self.without_secrets(error.to_string())),
+            Err(error) => return Outcome::Failed(self.without_secrets(error.to_string())),
         };
         let mut body = Vec::new();
         // The status is the answer, whatever becomes of the rest.
         let _ = response.body_mut().as_reader().take(MAX_READ_BYTES).read_to_end(&mut body);
         let (status, said) = (response.status(), format!("the receiver answered {}", response.status()));
         match status.as_u16() {
-            200..300 => Answer::Final(None),
-            408 | 429 | 500..600 => {
+            200..300 => Outcome::Accepted,
+            408 | 425 | 429 | 500..600 => {
                 let pause = response.headers().get("retry-after").and_then(|value| retry_after(value.to_str().ok()?));
                 let mut until = self.paused_until.lock();
                 *until = until.max(pause.map(|pause| Instant::now() + pause.min(LONGEST_PAUSE)));
-                Answer::Again(said)
+                Outcome::Failed(said)
             }
-            300..400 => Answer::Final(Some(format!("{said}, and redirects are not followed"))),
+            300..400 => Outcome::Denied(format!("{said}, and redirects are not followed")),
+            401 | 403 | 407 => Outcome::Denied(said),
             // The body says what is wrong with the record. For other statuses it tends to repeat the credentials.
             400 | 409 | 422 if !body.is_empty() => {
                 let body = self.without_secrets(String::from_utf8_lossy(&body).into_owned());
                 let start = body.chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c });
-                Answer::Final(Some(format!("{said}: {}", start.collect::<String>())))
+                let said = format!("{said}: {}", start.collect::<String>());
+                if status == 409 { Outcome::Conflict(said) } else { Outcome::Refused(said) }
             }
-            _ => Answer::Final(Some(said)),
+            409 => Outcome::Conflict(said),
+            _ => Outcome::Refused(said),
         }
     }
 
