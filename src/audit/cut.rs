@@ -14,6 +14,7 @@ use crate::plan::sink::SinkKind;
 use crate::plan::{Role, StageId};
 use crate::worker::checkpoint::{Checkpoint, Key, Note};
 use crate::worker::ports::Bounds;
+use crate::worker::raises::RaiseHistory;
 use crate::worker::{Failure, Pipeline};
 
 /// How long a stage may commit nothing before it is taken to be stuck.
@@ -39,8 +40,8 @@ pub struct Cuts<'a> {
     pipeline: &'a Pipeline<'a>,
     pub before: Cut,
     pub after: Cut,
-    /// For each source's task, what idleness raised its watermark to, by the offset that it happened before.
-    pub raises: BTreeMap<TaskId, BTreeMap<i64, Watermark>>,
+    /// For each source's task, what idleness raised its watermark to.
+    pub raises: BTreeMap<TaskId, RaiseHistory>,
     /// How far each state partition has been read.
     read_to: BTreeMap<TaskId, i64>,
 }
@@ -85,14 +86,8 @@ impl<'a> Cuts<'a> {
                 let (task, value) = (wanted[index].0, record.value.unwrap_or_default());
                 match record.key.and_then(Key::parse) {
                     Some(Key::Checkpoint) => value.clone_into(last.entry(task).or_default()),
-                    Some(Key::Raised(offset)) => {
-                        let raises = self.raises.entry(task).or_default();
-                        match str::from_utf8(value).ok().and_then(|text| text.parse().ok()) {
-                            Some(watermark) => raises.insert(offset, Watermark(watermark)),
-                            None => raises.remove(&offset),
-                        };
-                    }
-                    _ => {}
+                    Some(key) => self.raises.entry(task).or_default().read(key, value),
+                    None => {}
                 }
                 Ok(())
             })?;
@@ -101,6 +96,7 @@ impl<'a> Cuts<'a> {
                 let unfit = |why| Failure::Unfit(format!("the checkpoint of {} {why}", task.name(plan)));
                 let checkpoint = Checkpoint::decode(&bytes).map_err(unfit)?;
                 if checkpoint.life == control.life() {
+                    self.raises.entry(task).or_default().add(&checkpoint.raises);
                     self.after.0.insert(task, checkpoint.progress);
                 }
             }

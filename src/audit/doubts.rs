@@ -102,6 +102,10 @@ impl Evidence<'_> {
         }
         for &id in &target.flow.sources {
             let source = &plan.sources[id];
+            let is_forgotten = self.cuts.raises.iter().any(|(task, raises)| task.stage == id && !raises.is_whole());
+            if is_forgotten && target.flow.stateful {
+                doubts.loose.get_or_insert(format!("source {} went idle more often than is on record", source.name));
+            }
             let taken = self.cuts.after.counts(&format!("sources.{}", source.name)).taken;
             if let Some(gone) = taken.checked_sub(self.read.records[id]).filter(|&gone| gone > 0) {
                 let why =

@@ -65,8 +65,8 @@ impl Recompute<'_> {
         let all =
             tasks.iter().zip(&starts).map(|(task, start)| (end(&self.cuts.after, task) - start).max(0) as u64).sum();
         let (no_raises, mut records, mut done, mut unweighed) = (BTreeMap::new(), vec![0; plan.sources.len()], 0, 0);
-        let mut raises: Vec<_> =
-            tasks.iter().map(|task| self.cuts.raises.get(task).unwrap_or(&no_raises).iter().peekable()).collect();
+        let raises_of = |task| self.cuts.raises.get(task).map_or(&no_raises, |history| &history.by_offset);
+        let mut raises: Vec<_> = tasks.iter().map(|task| raises_of(task).iter().peekable()).collect();
 
         for (cut, side) in [(&self.cuts.before, Side::Due), (&self.cuts.after, Side::Later)] {
             out.side = match variant {

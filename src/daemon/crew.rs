@@ -1,6 +1,5 @@
 //! The workers of one process, each on a thread.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -49,9 +48,8 @@ impl<'s, 'p> Crew<'s, 'p> {
             let name = format!("worker {number}");
             daemon.board.reports.expect(&name);
             let thread = Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
-                let outcome = catch_unwind(AssertUnwindSafe(|| work(daemon, ready, &name, &seat, memory)));
-                let crashed = |_| Err(Failure::Failed(format!("{name} met a bug in semel; nothing is lost")));
-                outcome.unwrap_or_else(crashed).map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
+                let outcome = daemon.shutdown.catch_panic(&name, || work(daemon, ready, &name, &seat, memory))?;
+                outcome.map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
             });
             let failed = |error| daemon.shutdown.begin(Err(Failure::Failed(format!("cannot start a worker: {error}"))));
             thread.map_err(failed).ok()

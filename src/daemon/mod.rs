@@ -9,6 +9,7 @@ mod settle;
 mod shutdown;
 mod slot;
 pub mod start;
+mod topic_ids;
 mod watch;
 
 use std::path::PathBuf;
@@ -114,7 +115,8 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
     let outcome = loop {
         let ending = std::thread::scope(|scope| {
             let crew = Crew::start(scope, &daemon, &ready);
-            let ending = Watch::new(&daemon, &ready, progress).until_the_end();
+            let watch = || Watch::new(&daemon, &ready, progress).until_the_end();
+            let ending = daemon.shutdown.catch_panic("the watcher", watch).unwrap_or(Ending::Stopped);
             crew.stop(&ending);
             ending
         });

@@ -83,6 +83,7 @@ impl Monitor {
                 });
                 found.map_err(|failure| failure.to_string())
             });
+            crate::crash_point!("status-read");
             let mut looks = self.looks.lock();
             looks.error = found.map(|facts| looks.facts = Some(Arc::new(facts))).err();
             looks.ended[..=usize::from(records)].fill(Some(Instant::now()));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Until;
 use super::slot::random;
 use super::start::Ready;
+use super::{Until, topic_ids};
 use crate::kafka::cluster::{Inspection, Isolation, Place};
 use crate::kafka::{Cluster, Seat, control};
 use crate::plan::{Plan, Source, Start};
@@ -30,6 +30,10 @@ pub(super) fn first(cluster: &Cluster<'_>, found: &Inspection, salt: [u64; 2], s
     for (source, width) in plan.sources.iter().zip(source_widths(plan, found)) {
         control.starts.insert(source.topic.clone(), starts(cluster, source, width, start)?);
     }
+    // A reset stores offsets of these topics, which are good only for the topics as they are now.
+    let has_offsets = |topic: &String| control.starts.contains_key(topic) || *topic == plan.dead_letter_topic;
+    let ids = topic_ids::current(cluster)?.into_iter().filter(|(topic, _)| has_offsets(topic));
+    control.topic_ids = ids.filter_map(|(topic, id)| Some((topic, id?))).collect();
     settle(cluster, found, Some(control))
 }
 

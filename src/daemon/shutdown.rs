@@ -1,5 +1,6 @@
 //! How the process comes to its end: by a signal, a failure or the end of its work, and always within a deadline.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,6 +12,14 @@ use crate::worker::{Board, Failure};
 
 /// What is not committed by then is simply done again by the next owner.
 const DEADLINE: Duration = Duration::from_secs(8);
+
+/// The threads, by the start of their names, that use [`Shutdown::catch_panic`] or recover from a panic: a damaged
+/// local store is rebuilt, and a request to the schema registry is made again.
+const HANDLE_OWN_PANICS: [&str; 5] = ["main", "worker", "registry", "sled", "log flusher"];
+
+fn bug(thread: &str) -> Failure {
+    Failure::Failed(format!("{thread} met a bug in semel; nothing is lost"))
+}
 
 pub type Exit = fn(Result<(), Failure>) -> !;
 
@@ -35,6 +44,7 @@ impl Shutdown {
         };
         let (runtime, (mut terminate, mut interrupt)) =
             listen().map_err(|error: std::io::Error| Failure::Failed(format!("cannot listen for signals: {error}")))?;
+        shutdown.exit_on_panic();
         let own = shutdown.clone();
         std::thread::spawn(move || {
             let mut next =
@@ -48,6 +58,27 @@ impl Shutdown {
             own.exit();
         });
         Ok(shutdown)
+    }
+
+    /// Makes a panic end the process, which would otherwise go on without that thread's work.
+    fn exit_on_panic(self: &Arc<Self>) {
+        let (own, report) = (self.clone(), std::panic::take_hook());
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            let thread = std::thread::current();
+            let name = thread.name().unwrap_or("a thread");
+            let is_in_sled = panic.location().is_some_and(|location| location.file().contains("/sled-"));
+            if !is_in_sled && !HANDLE_OWN_PANICS.iter().any(|prefix| name.starts_with(prefix)) {
+                // The thread that panics may hold a lock that `begin` takes.
+                let (own, failure) = (own.clone(), bug(name));
+                std::thread::spawn(move || own.begin(Err(failure)));
+            }
+        }));
+    }
+
+    /// Runs the work of a worker or of the main thread. A panic in it becomes the process's failure.
+    pub fn catch_panic<T>(self: &Arc<Self>, name: &str, work: impl FnOnce() -> T) -> Option<T> {
+        catch_unwind(AssertUnwindSafe(work)).map_err(|_| self.begin(Err(bug(name)))).ok()
     }
 
     pub fn set_working(&self, working: bool) {

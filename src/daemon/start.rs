@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::settle;
+use super::{settle, topic_ids};
 use crate::engine::limits::Limits;
 use crate::kafka::cluster::Inspection;
 use crate::kafka::durability::{self, Finding};
@@ -98,7 +98,12 @@ pub fn check(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault>
 /// The durability check, and whether stored state fits the topics. It changes no more than [`check`].
 pub fn rehearse(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
     let (found, findings) = check(cluster)?;
-    control::find(cluster)?.map_or(Ok(()), |mut control| settle::fit(cluster.plan, &found, &mut control))?;
+    if let Some(mut control) = control::find(cluster)? {
+        settle::fit(cluster.plan, &found, &mut control)?;
+        if control.resetting.is_none() {
+            topic_ids::check_at_start(cluster, &control)?;
+        }
+    }
     Ok((found, findings))
 }
 
@@ -115,7 +120,11 @@ pub(super) fn create_first_topics(cluster: &Cluster<'_>) -> Result<(Inspection, 
 pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<Ready<'p>, Fault> {
     let plan = cluster.plan;
     let (mut found, mut findings) = create_first_topics(cluster)?;
+    if upgrade_dead_letter_topic(cluster, &found) {
+        (found, findings) = check(cluster)?;
+    }
     let control = control::update(cluster, |stored| settle::settle(cluster, &found, stored))?;
+    topic_ids::check_at_start(cluster, &control)?;
     let layout = control.layout(plan, &settle::source_widths(plan, &found));
     let mut changed = create(cluster, &found, |used| match used {
         Use::State(stage) => Some(layout.widths[stage]),
@@ -143,18 +152,53 @@ pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<Ready<'p>, Fault> {
             return Err(Fault::Retry("a state topic has yet to get its new partitions".into()));
         }
     }
+    let ids = topic_ids::current(cluster)?;
+    let control = control::update(cluster, |stored| {
+        let mut stored = stored.unwrap_or_else(|| control.clone());
+        stored.admits(&control, &plan.name)?;
+        topic_ids::record(plan, &mut stored, &ids)?;
+        Ok(stored)
+    })?;
     Ok(Ready { limits: found.limits(plan), findings, pipeline: Pipeline { plan, layout, control } })
+}
+
+/// Gives a dead-letter topic that semel 0.1 created the settings of a new one, where the cluster allows that.
+/// Says whether anything changed.
+fn upgrade_dead_letter_topic(cluster: &Cluster<'_>, found: &Inspection) -> bool {
+    let (topic, mut changed) = (&cluster.plan.dead_letter_topic, false);
+    for (name, value) in found.topics.get(topic).map(topics::missing_dead_letter_defaults).unwrap_or_default() {
+        match cluster.set_config(topic, &[(name.into(), value.into())].into()) {
+            Ok(()) => {
+                tracing::info!("set {name}={value} on topic {topic}");
+                changed = true;
+            }
+            Err(fault) => tracing::warn!(
+                "{}\n  fix: set {name} on topic {topic}, to {value} or a value of your choice",
+                fault.to_string().lines().next().unwrap_or_default()
+            ),
+        }
+    }
+    changed
 }
 
 /// Creates the missing topics that `width` gives a width for, waits until they have leaders, and says if there were any.
 fn create(cluster: &Cluster<'_>, found: &Inspection, width: impl Fn(Use) -> Option<i32>) -> Result<bool, Fault> {
     let missing = topics::of(cluster.plan).into_iter().filter(|(name, _)| !found.topics.contains_key(*name));
-    let new: Vec<_> =
+    let mut new: Vec<_> =
         missing.filter_map(|(name, used)| topics::recipe(cluster.plan, name, used, width(used)?)).collect();
     if new.is_empty() {
         return Ok(false);
     }
-    cluster.create(&new)?;
+    if let Err(fault) = cluster.create(&new) {
+        // A managed cluster may have a policy against large messages.
+        let letters = new.iter_mut().find(|topic| topic.name == cluster.plan.dead_letter_topic);
+        let is_declared = cluster.plan.settings.topics.iter().any(|topic| {
+            topic.name == cluster.plan.dead_letter_topic && topic.config.contains_key(topics::MAX_MESSAGE_BYTES)
+        });
+        let letters = letters.filter(|_| !is_declared && matches!(fault, Fault::Fatal(_))).ok_or(fault)?;
+        letters.config.remove(topics::MAX_MESSAGE_BYTES);
+        cluster.create(&new)?;
+    }
     let started = Instant::now();
     loop {
         let found = cluster.describe()?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::start::{self, Ready};
-use super::{Daemon, Progress};
+use super::{Daemon, Progress, topic_ids};
 use crate::engine::TaskId;
 use crate::kafka::cluster::{Isolation, Place};
 use crate::kafka::durability::{self, Finding};
@@ -32,7 +32,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(30 * 60);
 pub enum Ending {
     Stopped,
     Finished,
-    /// A source has more partitions, and the workers must start again to take them in.
+    /// A source has more partitions, or a topic must be created again, so the workers start again.
     Widened,
 }
 
@@ -133,17 +133,27 @@ impl<'a> Watch<'a> {
         self.check_end()
     }
 
-    /// Says whether a source has been widened.
+    /// Says whether the workers must start again.
     fn inspect(&mut self) -> Result<bool, Fault> {
         let (plan, found) = (self.pipeline.plan, self.daemon.cluster.inspect()?);
         self.note_findings(durability::judge(plan, &found));
+        crate::crash_point!("inspected");
+        let has_lost_letters = topic_ids::check(&self.daemon.cluster, &self.pipeline.control)?;
         if self.daemon.board.orders().hold.is_some() {
             return Ok(false);
         }
+        // A missing sink's topic is a hold, unless the file declares it.
+        let mut sinks = plan.sinks.iter().filter_map(|sink| Some(&sink.kafka()?.topic));
+        let deleted = sinks.find(|topic| found.width(topic).is_none());
+        if let Some(topic) = deleted.or(has_lost_letters.then_some(&plan.dead_letter_topic)) {
+            tracing::warn!("topic {topic} was deleted, and the pipeline goes on with a new one");
+            return Ok(true);
+        }
         self.inspection_due = self.daemon.clock.ticks() + INSPECT_INTERVAL;
-        let mut sources = plan.sources.iter().zip(&self.pipeline.layout.widths);
-        let widened = sources.find(|(source, width)| found.width(&source.topic) > Some(**width));
-        Ok(widened.inspect(|(source, _)| tracing::info!("topic {} has new partitions", source.topic)).is_some())
+        // For a shuffle, the new start fails and says why.
+        let mut stages = plan.stages.iter().zip(&self.pipeline.layout.widths);
+        let widened = stages.find(|(stage, width)| found.width(&stage.topic) > Some(**width));
+        Ok(widened.inspect(|(stage, _)| tracing::info!("topic {} has new partitions", stage.topic)).is_some())
     }
 
     fn note_findings(&mut self, findings: Vec<Finding>) {

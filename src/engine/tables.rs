@@ -8,10 +8,11 @@ use crate::format::decode::Schemas;
 use crate::format::fields::Slots;
 use crate::model::event_time::WallTime;
 use crate::model::record::Record;
+use crate::model::wire::Put;
 use crate::plan::step::{Lookup, StepKind};
 use crate::plan::{Plan, SourceId, StepId};
 use crate::state::Store;
-use crate::step::lookup::Table;
+use crate::step::lookup::{Table, table_key};
 
 #[derive(Default)]
 pub struct Tables {
@@ -52,6 +53,25 @@ impl Tables {
                 table.store.discard_changes();
             }
         }
+    }
+
+    /// The keys under which the lookups keep a message from a table's topic, packed. `None` if no lookup would keep
+    /// it, or if this leaves a schema wanted.
+    pub fn keys_of(
+        &mut self,
+        plan: &Plan,
+        source: SourceId,
+        message: Record<'_>,
+        schemas: &mut Schemas,
+        now: WallTime,
+    ) -> Option<Vec<u8>> {
+        let (mut record, buffers) = (message, (&mut self.decoders, &mut self.slots));
+        source::read((&plan.sources[source], &plan.fields), &mut record, buffers, schemas, now).ok()?;
+        let (row, mut keys) = (Row { record: &record, slots: &self.slots }, Vec::new());
+        for key in lookups(plan, source).filter_map(|(_, lookup)| table_key(lookup, row).ok()?) {
+            keys.put_bytes(&key);
+        }
+        (!keys.is_empty() || record.value.is_none()).then_some(keys)
     }
 
     pub fn stores(&mut self) -> impl Iterator<Item = &mut Store> {

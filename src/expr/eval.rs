@@ -20,7 +20,10 @@ pub enum Scope<'a> {
     /// Nothing: the expression is being compiled.
     Constant,
     /// Inside a lambda, whose parameter is this element of an array.
-    Lambda { element: &'a [u8], outer: &'a Scope<'a> },
+    Lambda {
+        element: &'a [u8],
+        outer: &'a Scope<'a>,
+    },
 }
 
 impl<'a> Scope<'a> {

@@ -69,7 +69,8 @@ impl Lowering<'_> {
         }
         function.check_count(args.len())?;
         if let (true, &[array, body]) = (takes_lambda, &args[..]) {
-            let no_lambda = || CompileError::new(format!("the second argument of {name}() is a lambda"), function.usage());
+            let no_lambda =
+                || CompileError::new(format!("the second argument of {name}() is a lambda"), function.usage());
             let array = self.node(array)?;
             self.parameters.push(parameter.ok_or_else(no_lambda)?);
             let body = self.node(body)?;

@@ -213,7 +213,9 @@ fn mark_lambdas(tokens: &mut [Token]) {
         match &mut tokens[at..] {
             [Token::LParen | Token::LBracket, ..] => open.push(takes_lambda),
             [Token::RParen | Token::RBracket, ..] => _ = open.pop(),
-            [Token::Comma, Token::Word(_), arrow @ Token::Arrow, ..] if open.last() == Some(&true) => *arrow = Token::RArrow,
+            [Token::Comma, Token::Word(_), arrow @ Token::Arrow, ..] if open.last() == Some(&true) => {
+                *arrow = Token::RArrow
+            }
             _ => {}
         }
     }

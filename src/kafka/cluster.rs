@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::closing::CLOSING;
 use super::member::group_offset;
 use super::native::{Client, Code, Entry, Error, GroupFacts, Topic};
 pub use super::native::{Config, Isolation, NewTopic, PartitionFacts};
@@ -32,6 +33,7 @@ pub struct Cluster<'p> {
     pub(super) client: Arc<Client>,
     /// Describes the group. It is made when first needed, and again after each failure.
     group_client: Mutex<Option<Arc<Client>>>,
+    last_inspection: Mutex<Option<Arc<Inspection>>>,
     /// The control record as it was last read, and where its topic ended.
     pub(super) control: Mutex<Option<(Option<Control>, i64)>>,
 }
@@ -51,6 +53,14 @@ pub struct TopicFacts {
     pub partitions: Vec<PartitionFacts>,
     /// `None` if semel may not read it, or did not ask.
     pub config: Option<Config>,
+    /// The names of the settings that the topic has of its own, and not from the broker's defaults.
+    pub overrides: BTreeSet<String>,
+}
+
+impl TopicFacts {
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.config.as_ref()?.get(name).map(String::as_str)
+    }
 }
 
 impl Inspection {
@@ -95,6 +105,7 @@ impl<'p> Cluster<'p> {
             _topics: names.map(|name| client.topic(name)).collect(),
             client,
             group_client: Mutex::default(),
+            last_inspection: Mutex::default(),
             control: Mutex::default(),
         };
         let started = Instant::now();
@@ -122,7 +133,7 @@ impl<'p> Cluster<'p> {
         let mut found = Inspection { brokers: metadata.brokers, ..Inspection::default() };
         for (name, partitions) in metadata.topics {
             match partitions {
-                Ok(partitions) => _ = found.topics.insert(name, TopicFacts { partitions, config: None }),
+                Ok(partitions) => _ = found.topics.insert(name, TopicFacts { partitions, ..TopicFacts::default() }),
                 Err(error) if error.is_denied() => _ = found.hidden.insert(name),
                 Err(error) if error.is_unknown_topic() => {}
                 Err(error) => return Err(self.fault(&format!("describing topic {name}"), &error)),
@@ -144,6 +155,17 @@ impl<'p> Cluster<'p> {
         Ok(topics.iter().filter_map(|&topic| Some((topic.into(), found.width(topic)?))).collect())
     }
 
+    /// Each of these topics that exists, with its id if the cluster has topic ids.
+    pub fn topic_ids(&self, topics: &[&str]) -> Result<BTreeMap<String, Option<String>>, Fault> {
+        let found = self.client.topic_ids(topics, WAIT).map_err(|error| self.fault("describing topics", &error))?;
+        let exists = |(name, id): (String, Result<_, Error>)| match id {
+            Ok(id) => Some(Ok((name, id))),
+            Err(error) if error.is_unknown_topic() => None,
+            Err(error) => Some(Err(self.fault(&format!("describing topic {name}"), &error))),
+        };
+        found.into_iter().filter_map(exists).collect()
+    }
+
     /// Partitions, replicas and settings.
     pub fn inspect(&self) -> Result<Inspection, Fault> {
         let mut found = self.describe()?;
@@ -154,12 +176,22 @@ impl<'p> Cluster<'p> {
         let configs = self.client.topic_configs(&names, WAIT);
         for (name, config) in configs.map_err(|error| self.fault("reading the topics' settings", &error))? {
             match config {
-                Ok(config) => found.topics.entry(name).or_default().config = Some(config),
+                Ok((config, overrides)) => {
+                    let facts = found.topics.entry(name).or_default();
+                    (facts.config, facts.overrides) = (Some(config), overrides);
+                }
                 Err(error) if error.is_denied() => {}
                 Err(error) => return Err(self.fault(&format!("reading the settings of topic {name}"), &error)),
             }
         }
+        *self.last_inspection.lock() = Some(Arc::new(found.clone()));
         Ok(found)
+    }
+
+    /// What [`Self::inspect`] last gave. The daemon calls that every few seconds.
+    pub(super) fn last_inspection(&self) -> Result<Arc<Inspection>, Fault> {
+        let last = self.last_inspection.lock().clone();
+        last.map_or_else(|| self.inspect().map(Arc::new), Ok)
     }
 
     /// `None` if semel may not read them.
@@ -168,7 +200,7 @@ impl<'p> Cluster<'p> {
     }
 
     /// `what` is -2 for the first offset, -1 for the end, or a time.
-    fn offsets(&self, places: &[Place<'_>], what: i64, isolation: Isolation) -> Result<Vec<i64>, Fault> {
+    pub(super) fn offsets(&self, places: &[Place<'_>], what: i64, isolation: Isolation) -> Result<Vec<i64>, Fault> {
         if places.is_empty() {
             return Ok(Vec::new());
         }
@@ -218,7 +250,7 @@ impl<'p> Cluster<'p> {
         let group = client.describe_group(&self.plan.name, WAIT);
         match &group {
             Ok(_) => *kept = Some(client),
-            Err(_) => _ = std::thread::spawn(move || drop(client)),
+            Err(_) => CLOSING.close(client),
         }
         group.map_err(|error| self.fault(&format!("describing group {}", self.plan.name), &error))
     }
@@ -307,7 +339,7 @@ impl<'p> Cluster<'p> {
                 break Err(fault);
             }
         };
-        std::thread::spawn(move || drop(reader));
+        CLOSING.close(reader);
         outcome
     }
 }

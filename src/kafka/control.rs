@@ -50,15 +50,7 @@ pub fn confirm(cluster: &Cluster<'_>, own: &Pipeline<'_>) -> Result<(), Fault> {
 
 /// Takes the pipeline's lock, which is a transactional id: whoever takes it next fences this holder's commit.
 pub(super) fn lock(cluster: &Cluster<'_>, topics: &[&str]) -> Result<Producer, Fault> {
-    let writing = Writing::Transactions { id: &cluster.plan.control_topic };
-    let mut producer = Producer::new(cluster.plan, writing, topics, usize::MAX)?;
-    match producer.init(10_000) {
-        Ok(()) => Ok(producer),
-        Err(fault) => {
-            producer.discard();
-            Err(fault)
-        }
-    }
+    Producer::start(cluster.plan, Writing::Transactions { id: &cluster.plan.control_topic }, topics)
 }
 
 /// `topic` is an index among the topics of [`lock`]. A producer does not look at the message's own.

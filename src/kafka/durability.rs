@@ -93,7 +93,7 @@ impl Judge<'_> {
 
     fn written(&mut self, facts: &TopicFacts) {
         let needed = self.plan.settings.min_insync_replicas as usize;
-        let setting = |name: &str| facts.config.as_ref()?.get(name).map(String::as_str);
+        let setting = |name: &str| facts.setting(name);
         let Some(minimum) = setting("min.insync.replicas").and_then(|value| value.parse::<usize>().ok()) else {
             return self.hidden();
         };
@@ -136,6 +136,15 @@ impl Judge<'_> {
         }
         if self.used == Use::DeadLetters && setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
             self.refuse("is compacted, so a dead letter would replace another".into(), "set cleanup.policy=delete");
+        }
+        if self.used == Use::DeadLetters
+            && !facts.overrides.contains("retention.ms")
+            && let Some(retention) = setting("retention.ms").filter(|&retention| retention != "-1")
+        {
+            self.warn(
+                format!("has the broker's retention.ms={retention}, which deletes dead letters that wait longer"),
+                "set retention.ms on the topic: -1 keeps them",
+            );
         }
         self.in_sync(facts, enforced);
     }

@@ -10,6 +10,7 @@ use super::member::Member;
 use super::native::Entry;
 use super::producer::Producer;
 use super::reader::Reader;
+use super::retention::RetentionGuard;
 use super::settings::Writing;
 use super::{Cluster, control};
 use crate::engine::TaskId;
@@ -18,7 +19,7 @@ use crate::engine::limits::Limits;
 use crate::model::record::Record;
 use crate::plan::sink::Acks;
 use crate::plan::{Plan, StageId};
-use crate::worker::ports::{Bounds, Change, Event, Feed, GroupOffset, Log};
+use crate::worker::ports::{Bounds, Change, Event, Feed, GroupOffset, LastRead, Log};
 use crate::worker::{Fault, Pipeline};
 
 /// Longer costs a restore or a bounded run that much at each end of a partition; shorter costs an idle worker CPU.
@@ -52,6 +53,8 @@ pub struct KafkaLog<'p> {
     tables: Option<Reader<Feed>>,
     /// Every topic that may be written, at its [`Self::index`], and how.
     written: Vec<(&'p str, Acks)>,
+    /// By sink.
+    retention: Vec<RetentionGuard>,
     batch_bytes: usize,
     producer: Option<Producer>,
     /// A producer whose `init` has not finished.
@@ -74,7 +77,7 @@ impl<'p> KafkaLog<'p> {
     ) -> Result<Self, Fault> {
         let plan = pipeline.plan;
         let member = Member::join(pipeline, &seat.member_id, &seat.stages)?;
-        let mut reader = Reader::new(plan, FETCH_WAIT)?;
+        let mut reader = Reader::new(plan, FETCH_WAIT)?.with_topic_ids(&pipeline.control.topic_ids);
         for stage in seat.stages.iter().map(|&stage| &plan.stages[stage]) {
             reader.expect(&stage.topic);
             reader.expect(&stage.state_topic);
@@ -97,6 +100,7 @@ impl<'p> KafkaLog<'p> {
             reader,
             tables: None,
             written: [unused].into_iter().chain(stages).chain(sinks).collect(),
+            retention: vec![RetentionGuard::default(); plan.sinks.len()],
             batch_bytes: batch_bytes(limits),
             producer: None,
             starting: None,
@@ -157,6 +161,7 @@ impl<'p> KafkaLog<'p> {
 
 impl Log for KafkaLog<'_> {
     fn poll_group(&mut self) -> Result<Option<Change>, Fault> {
+        self.retention.iter_mut().for_each(RetentionGuard::refresh);
         self.member.poll()
     }
 
@@ -181,6 +186,8 @@ impl Log for KafkaLog<'_> {
                 return Err(fault);
             }
         }
+        // The last producer may have failed because a sink's topic was created again.
+        self.retention.fill(RetentionGuard::default());
         // One that has failed would fail again. One that has not was flushed by the last commit, or is being replayed.
         std::mem::take(&mut self.weak).into_values().for_each(Producer::discard);
         Ok(())
@@ -202,18 +209,29 @@ impl Log for KafkaLog<'_> {
         Ok(limits)
     }
 
+    fn guard_source(&mut self, task: TaskId, committed: i64, last_read: Option<LastRead>) {
+        self.reader.guard(&self.plan.stages[task.stage].topic, task.partition, committed, last_read);
+    }
+
+    fn last_read(&self, task: TaskId) -> Option<LastRead> {
+        self.reader.last_read(&self.plan.stages[task.stage].topic, task.partition)
+    }
+
     fn start_reading(&mut self, feed: Feed, offset: i64) -> Result<(), Fault> {
         let (topic, partition) = self.place(feed);
-        if !matches!(feed, Feed::Table(_)) {
+        if !matches!(feed, Feed::Table(_) | Feed::TableCopy(_)) {
             return self.reader.start(topic, partition, offset, feed);
         }
         // A client reads a partition at one place only, and this one may also be a task's input.
         let tables = match &mut self.tables {
             Some(tables) => tables,
-            None => self.tables.insert(Reader::new(self.plan, FETCH_WAIT)?),
+            None => {
+                let topic_ids = &self.member.pipeline.control.topic_ids;
+                self.tables.insert(Reader::new(self.plan, FETCH_WAIT)?.with_topic_ids(topic_ids))
+            }
         };
-        tables.expect(topic);
-        if partition == 0 {
+        if !tables.knows(topic) {
+            tables.expect(topic);
             tables.find_leaders();
         }
         tables.start(topic, partition, offset, feed)
@@ -221,7 +239,11 @@ impl Log for KafkaLog<'_> {
 
     fn stop_reading(&mut self, feed: Feed) {
         let (topic, partition) = self.place(feed);
-        let reader = if matches!(feed, Feed::Table(_)) { self.tables.as_mut() } else { Some(&mut self.reader) };
+        let reader = if matches!(feed, Feed::Table(_) | Feed::TableCopy(_)) {
+            self.tables.as_mut()
+        } else {
+            Some(&mut self.reader)
+        };
         reader.into_iter().for_each(|reader| reader.stop(topic, partition));
     }
 
@@ -243,6 +265,12 @@ impl Log for KafkaLog<'_> {
     #[inline]
     fn send(&mut self, message: &Message<'_>) -> Result<(), Fault> {
         let index = self.index(message.topic);
+        if let (Topic::Sink(sink), Some(timestamp)) = (message.topic, message.timestamp)
+            && !self.retention[sink].is_safe(timestamp)
+        {
+            let (guard, topic) = (&mut self.retention[sink], self.written[index].0);
+            guard.protect(self.cluster, &self.transactional_id, topic, timestamp).map_err(Fault::no_retry)?;
+        }
         match self.written[index].1 {
             Acks::All => self.producer()?.send(index, message),
             acks => {

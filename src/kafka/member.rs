@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::closing::CLOSING;
 use super::native::{Code, Entry, Generation, Group, Rebalance};
 use super::settings;
 use crate::engine::TaskId;
@@ -109,8 +110,7 @@ impl<'p> Member<'p> {
         let fresh = Self::join(self.pipeline, &self.id, &self.stages)?;
         let Self { group, fencings, .. } = std::mem::replace(self, fresh);
         self.fencings = fencings;
-        // Closing a client may wait for a broker.
-        std::thread::spawn(move || drop(group));
+        CLOSING.close(group);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! All that speaks to Kafka. [`native`] wraps librdkafka and holds every `unsafe`; the rest is built on it.
 
 mod alter;
+mod closing;
 pub mod cluster;
 pub mod control;
 pub mod declared;
@@ -12,6 +13,7 @@ mod oauth;
 mod probe;
 mod producer;
 mod reader;
+mod retention;
 mod security;
 mod settings;
 pub mod standstill;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::closing::CLOSING;
 use super::native::{Code, Entry, Error, Generation, Outbox, Topic};
 use super::settings::{self, Writing};
 use crate::engine::batch::Message;
@@ -34,8 +35,7 @@ impl Producer {
             .iter()
             .map(|name| if is_state(name) { client.plain_topic(name) } else { client.topic(name) })
             .collect();
-        let (timeout, transactional) =
-            (plan.settings.transaction_timeout, matches!(writing, Writing::Transactions { .. }));
+        let (timeout, transactional) = (plan.settings.transaction_timeout, !matches!(writing, Writing::Plain(_)));
         let settled = (plan.settings.commit_interval < 2 * BACK_OFF.as_millis() as i64).then(Instant::now);
         let producer = Self { topics, outbox: Outbox::new(client), timeout, open: None, transactional, settled };
         // With no connection yet, the search for the transaction's coordinator would be put off for half a second.
@@ -43,6 +43,18 @@ impl Producer {
             Ok(_) => Ok(producer),
             Err(error) => {
                 let fault = settings::fault(&producer.outbox.client, "connecting to Kafka", &error, Fault::Retry);
+                producer.discard();
+                Err(fault)
+            }
+        }
+    }
+
+    /// A transactional producer that has fenced the last one of its id.
+    pub fn start(plan: &Plan, writing: Writing<'_>, topics: &[&str]) -> Result<Self, Fault> {
+        let mut producer = Self::new(plan, writing, topics, usize::MAX)?;
+        match producer.init(10_000) {
+            Ok(()) => Ok(producer),
+            Err(fault) => {
                 producer.discard();
                 Err(fault)
             }
@@ -127,6 +139,6 @@ impl Producer {
 
     /// Drops the producer without waiting for its threads, which may be stuck on a broker that is gone.
     pub fn discard(self) {
-        std::thread::spawn(move || drop(self));
+        CLOSING.close_shared(self.outbox.client.clone(), self);
     }
 }

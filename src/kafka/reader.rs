@@ -1,17 +1,21 @@
 //! Reads committed messages from partitions that come and go, each under a tag of the caller's.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::native::{Answer, Client, Inbox, Topic};
+use super::native::{Answer, Client, Entry, Error, Inbox, NO_TOPIC_ID, Topic};
 use super::settings;
 use crate::plan::Plan;
 use crate::worker::Fault;
-use crate::worker::ports::Event;
+use crate::worker::ports::{Event, LastRead};
 
 pub struct Reader<T> {
     inbox: Inbox,
     topics: Vec<Reading<T>>,
     client: Arc<Client>,
+    /// The id that each topic must have, and how many of the ids that the client has learnt are checked.
+    topic_ids: BTreeMap<String, String>,
+    ids_checked: usize,
 }
 
 struct Reading<T> {
@@ -19,18 +23,74 @@ struct Reading<T> {
     topic: Topic,
     /// By partition.
     tags: Vec<Option<T>>,
+    guards: Vec<Option<TruncationGuard>>,
+}
+
+/// What it takes to notice that a partition has lost records that were read, even if it has grown again since.
+#[derive(Clone, Copy)]
+struct TruncationGuard {
+    /// All before this offset is known to be committed downstream.
+    committed: i64,
+    /// The offset that reading was last started for.
+    wanted: i64,
+    last_read: Option<LastRead>,
+}
+
+impl TruncationGuard {
+    /// The fault for a partition whose records from `offset` on are gone. Uncommitted work is simply done again.
+    #[cold]
+    fn fault(&self, topic: &str, partition: i32, offset: i64) -> Fault {
+        let what = format!("topic {topic}, partition {partition} was truncated at offset {offset}");
+        if offset >= self.committed {
+            return Fault::Abort(what);
+        }
+        Fault::unfit(format!(
+            "{what}, and the pipeline has committed results up to offset {}. An unclean leader election does that\n  \
+             fix: set unclean.leader.election.enable=false on the topic, and start over with `semel reset`",
+            self.committed
+        ))
+    }
+}
+
+/// The offset at which librdkafka found a partition to be truncated, if that is what the error says.
+fn truncation_offset(error: &Error) -> Option<i64> {
+    let (_, rest) = error.text.split_once("log truncation detected")?.1.split_once("broker end offset is ")?;
+    rest.split(' ').next()?.parse().ok()
 }
 
 impl<T: Copy> Reader<T> {
     pub fn new(plan: &Plan, fetch_wait: i64) -> Result<Self, Fault> {
         let client = settings::reader(plan, fetch_wait)?;
-        Ok(Self { inbox: Inbox::new(&client), topics: Vec::new(), client })
+        Ok(Self { inbox: Inbox::new(&client), topics: Vec::new(), client, topic_ids: BTreeMap::new(), ids_checked: 0 })
+    }
+
+    /// Makes each read fail once one of these topics has another id.
+    pub fn with_topic_ids(mut self, topic_ids: &BTreeMap<String, String>) -> Self {
+        self.topic_ids.clone_from(topic_ids);
+        self
+    }
+
+    /// Makes a read fail if the partition loses records that were read, from now on or up to `last_read`.
+    pub fn guard(&mut self, name: &str, partition: i32, committed: i64, last_read: Option<LastRead>) {
+        let index = self.expect(name);
+        let guards = &mut self.topics[index].guards;
+        guards.resize(guards.len().max(partition as usize + 1), None);
+        guards[partition as usize] = Some(TruncationGuard { committed, wanted: committed, last_read });
+    }
+
+    pub fn last_read(&self, name: &str, partition: i32) -> Option<LastRead> {
+        self.topics.iter().find(|reading| reading.name == name)?.guards.get(partition as usize)?.as_ref()?.last_read
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.topics.iter().any(|reading| reading.name == name)
     }
 
     /// Has the client find a topic's leaders before it is read.
     pub fn expect(&mut self, name: &str) -> usize {
         self.topics.iter().position(|reading| reading.name == name).unwrap_or_else(|| {
-            self.topics.push(Reading { name: name.into(), topic: self.client.topic(name), tags: Vec::new() });
+            let topic = self.client.topic(name);
+            self.topics.push(Reading { name: name.into(), topic, tags: Vec::new(), guards: Vec::new() });
             self.topics.len() - 1
         })
     }
@@ -45,10 +105,18 @@ impl<T: Copy> Reader<T> {
     pub fn start(&mut self, name: &str, partition: i32, offset: i64, tag: T) -> Result<(), Fault> {
         self.stop(name, partition);
         let index = self.expect(name);
-        let Reading { topic, tags, .. } = &mut self.topics[index];
-        let started = self.inbox.start(topic, partition, offset);
-        started
-            .map_err(|error| settings::fault(&self.client, &format!("reading topic {name}"), &error, Fault::Abort))?;
+        let Reading { topic, tags, guards, .. } = &mut self.topics[index];
+        let fault = |error| settings::fault(&self.client, &format!("reading topic {name}"), &error, Fault::Abort);
+        self.inbox.start(topic, partition, offset).map_err(fault)?;
+        if let Some(Some(guard)) = guards.get_mut(partition as usize) {
+            guard.wanted = offset;
+            // The leader epoch is known only up to the last record, so the markers after it are read again.
+            if let Some(last) = guard.last_read {
+                let from = Entry::new(name, partition, offset.min(last.end));
+                let sought = self.inbox.seek_validated(from, last.leader_epoch);
+                sought.inspect_err(|_| self.inbox.stop(topic, partition)).map_err(fault)?;
+            }
+        }
         tags.resize(tags.len().max(partition as usize + 1), None);
         tags[partition as usize] = Some(tag);
         Ok(())
@@ -96,23 +164,53 @@ impl<T: Copy> Reader<T> {
         let mut failure = None;
         let any = self.inbox.read(wait, |fetched| {
             let partition = fetched.partition();
-            let Some(reading) = self.topics.iter().find(|reading| fetched.is_of(&reading.topic)) else {
+            let Some(reading) = self.topics.iter_mut().find(|reading| fetched.is_of(&reading.topic)) else {
                 return Answer::More;
             };
             let Some(&Some(tag)) = reading.tags.get(partition as usize) else { return Answer::More };
             if let Some(offset) = fetched.end() {
                 return each(tag, Event::End(offset));
             }
-            match fetched.record(&reading.name) {
-                Ok(record) => each(tag, Event::Message(record)),
-                Err(error) => {
-                    let doing = format!("reading topic {}, partition {partition}", reading.name);
-                    failure = Some(settings::fault(&self.client, &doing, &error, Fault::Abort));
-                    Answer::Enough
+            let (name, leader_epoch) = (&reading.name, fetched.leader_epoch());
+            let guard = reading.guards.get_mut(partition as usize).and_then(Option::as_mut);
+            failure = Some(match (fetched.record(name), guard) {
+                (Ok(record), None) => return each(tag, Event::Message(record)),
+                (Ok(record), Some(guard)) if record.origin.offset >= guard.wanted => {
+                    let read = LastRead { end: record.origin.offset + 1, leader_epoch };
+                    guard.last_read = guard.last_read.max(Some(read));
+                    return each(tag, Event::Message(record));
                 }
-            }
+                // A record lies where a marker was.
+                (Ok(record), Some(guard)) => guard.fault(name, partition, record.origin.offset),
+                (Err(error), Some(guard)) if let Some(offset) = truncation_offset(&error) => {
+                    guard.fault(name, partition, offset)
+                }
+                (Err(error), _) => {
+                    let doing = format!("reading topic {name}, partition {partition}");
+                    settings::fault(&self.client, &doing, &error, Fault::Abort)
+                }
+            });
+            Answer::Enough
         });
+        self.check_topic_ids()?;
         failure.map_or(Ok(any), Err)
+    }
+
+    /// Fails if a message that was given may be from a topic that was created again. A broker with stale metadata can
+    /// also cause that for a moment, so the decision to exit is left to the daemon.
+    fn check_topic_ids(&mut self) -> Result<(), Fault> {
+        let learnt = self.client.topic_ids_learnt(self.ids_checked);
+        let is_wrong = |topic: &String, id: &String| {
+            id != NO_TOPIC_ID && self.topic_ids.get(topic).is_some_and(|expected| expected != id)
+        };
+        let current: BTreeMap<_, _> = learnt.iter().map(|(topic, id)| (topic, id)).collect();
+        if !current.into_iter().any(|(topic, id)| is_wrong(topic, id)) {
+            self.ids_checked += learnt.len();
+        }
+        match learnt.iter().find(|(topic, id)| is_wrong(topic, id)) {
+            Some((topic, _)) => Err(Fault::Abort(format!("topic {topic} has another id than the one that was read"))),
+            None => Ok(()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rdkafka::ClientConfig;
 
+use super::closing::CLOSING;
 use super::native::{Client, Error, Kind, Tokens};
 use super::oauth;
 use crate::plan::Plan;
@@ -14,6 +15,7 @@ pub const ACLS: &str = "give semel's principal the ACLs that docs/security.md li
 
 /// `tuning` gives way to `[kafka.properties]`, and `fixed` does not.
 fn client(plan: &Plan, kind: Kind, tuning: &[(&str, &str)], fixed: &[(&str, &str)]) -> Result<Arc<Client>, Fault> {
+    CLOSING.check_room()?;
     let common = [
         ("client.id", &*plan.name),
         ("reconnect.backoff.ms", "20"),
@@ -83,14 +85,27 @@ pub fn reader(plan: &Plan, fetch_wait: i64) -> Result<Arc<Client>, Fault> {
         ("queued.max.messages.kbytes", "8192"),
         ("check.crcs", "true"),
     ];
-    let fixed =
-        [("isolation.level", "read_committed"), ("auto.offset.reset", "error"), ("enable.partition.eof", "true")];
+    let users_debug = plan.settings.properties.iter().filter(|(name, _)| *name == "debug").map(|(_, value)| &**value);
+    let fixed = [
+        ("isolation.level", "read_committed"),
+        ("auto.offset.reset", "error"),
+        ("enable.partition.eof", "true"),
+        // For `Client::topic_ids_learnt`.
+        ("debug", &users_debug.chain(["metadata"]).collect::<Vec<_>>().join(",")),
+        ("log_level", "7"),
+    ];
     client(plan, Kind::Consumer, &tuning, &[&fixed[..], &NO_AUTO_COMMIT].concat())
 }
 
 #[derive(Clone, Copy)]
 pub enum Writing<'a> {
-    Transactions { id: &'a str },
+    Transactions {
+        id: &'a str,
+    },
+    /// Transactions whose messages stay queued until the transaction has timed out.
+    Markers {
+        id: &'a str,
+    },
     Plain(Acks),
 }
 
@@ -114,7 +129,7 @@ pub fn producer(plan: &Plan, writing: Writing<'_>, batch_bytes: usize) -> Result
         ("metadata.recovery.strategy", "none"),
     ];
     fixed.extend(match writing {
-        Writing::Transactions { id } => {
+        Writing::Transactions { id } | Writing::Markers { id } => {
             [("transactional.id", id), ("transaction.timeout.ms", &timeout), ("acks", "all")]
         }
         Writing::Plain(acks) => {
@@ -122,6 +137,10 @@ pub fn producer(plan: &Plan, writing: Writing<'_>, batch_bytes: usize) -> Result
             [("max.in.flight", "1"), ("message.timeout.ms", &timeout), ("acks", acks)]
         }
     });
+    let longest_linger = (plan.settings.transaction_timeout - 1).min(900_000).to_string();
+    if matches!(writing, Writing::Markers { .. }) {
+        fixed.extend([("linger.ms", &*longest_linger), ("batch.size", "1000"), ("batch.num.messages", "1000")]);
+    }
     client(plan, Kind::Producer, &tuning, &fixed)
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::closing::CLOSING;
 use super::reader::Reader;
 use crate::model::record::Record;
 use crate::plan::Plan;
@@ -75,8 +76,7 @@ impl<'p> TailReader<'p> {
         }
         match outcome {
             Ok(()) => self.reader = Some(reader),
-            // Closing it may wait for a broker that is gone.
-            Err(_) => drop(std::thread::spawn(move || drop(reader))),
+            Err(_) => CLOSING.close(reader),
         }
         outcome
     }

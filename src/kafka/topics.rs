@@ -1,10 +1,15 @@
 //! The topics that a pipeline touches, and how it makes those that are missing.
 
-use super::cluster::{Config, NewTopic};
+use super::cluster::{Config, NewTopic, TopicFacts};
 use crate::plan::{Plan, StageId};
 
 pub const TRANSACTIONS: &str = "__transaction_state";
 pub const OFFSETS: &str = "__consumer_offsets";
+/// What a dead-letter topic that semel creates has, unless the user sets otherwise: every letter stays, and stays whole.
+const DEAD_LETTER_DEFAULTS: [(&str, &str); 3] =
+    [("retention.ms", "-1"), ("retention.bytes", "-1"), (MAX_MESSAGE_BYTES, "18000000")];
+pub const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
+const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -56,16 +61,29 @@ pub fn of(plan: &Plan) -> Vec<(&str, Use)> {
     all
 }
 
+/// The defaults that a dead-letter topic lacks, if semel 0.1 created it. That left them to the broker, and always set
+/// unclean elections on the topic. A setting that the user has made stays.
+pub fn missing_dead_letter_defaults(facts: &TopicFacts) -> Vec<(&'static str, &'static str)> {
+    let is_missing = |&(name, value): &(&str, &str)| {
+        facts.overrides.contains(UNCLEAN_ELECTION)
+            && !facts.overrides.contains(name)
+            && facts.setting(name) != Some(value)
+    };
+    DEAD_LETTER_DEFAULTS.into_iter().filter(is_missing).collect()
+}
+
 /// How a missing topic is made. `None` if that is not for semel to do. `width` is for internal topics.
 pub fn recipe(plan: &Plan, name: &str, used: Use, width: i32) -> Option<NewTopic> {
     let settings = &plan.settings;
-    let safe = ("unclean.leader.election.enable".to_owned(), "false".to_owned());
+    let safe = (UNCLEAN_ELECTION.to_owned(), "false".to_owned());
+    let defaults = DEAD_LETTER_DEFAULTS.iter().filter(|_| used == Use::DeadLetters);
+    let defaults = defaults.map(|&(name, value)| (name.to_owned(), value.to_owned()));
     if let Some(declared) = settings.topics.iter().find(|topic| topic.name == name) {
         return Some(NewTopic {
             name: name.into(),
             partitions: declared.partitions.map(|count| count as i32),
             replicas: declared.replication_factor as i32,
-            config: used.is_written().then_some(safe).into_iter().chain(declared.config.clone()).collect(),
+            config: defaults.chain(used.is_written().then_some(safe)).chain(declared.config.clone()).collect(),
         });
     }
     let own: &[_] = match used {
@@ -77,6 +95,7 @@ pub fn recipe(plan: &Plan, name: &str, used: Use, width: i32) -> Option<NewTopic
         _ => return None,
     };
     let mut config: Config = own.iter().chain(used.needs()).map(|&(name, value)| (name.into(), value.into())).collect();
+    config.extend(defaults);
     config.extend([safe, ("min.insync.replicas".into(), settings.min_insync_replicas.to_string())]);
     let partitions = if matches!(used, Use::Shuffle | Use::State(_)) { width } else { 1 };
     Some(NewTopic {

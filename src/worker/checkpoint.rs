@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::ports::GroupOffset;
+use super::ports::{GroupOffset, LastRead};
+use super::raises::RaisePage;
 use super::replay::Replayed;
 use super::sink::Handle;
 use super::surge::Surges;
@@ -20,7 +21,9 @@ pub enum Key<'a> {
     Checkpoint,
     /// A store's name, and the number of a segment of its changelog.
     Segment(&'a str, u64),
-    /// Idleness raised the watermark just before this offset, to the value. Only an audit needs to know.
+    /// A slot in the ring of [`RaisePage`]s.
+    RaisePage(u64),
+    /// One raise of the watermark, just before this offset. Only semel 0.1 wrote these.
     Raised(i64),
 }
 
@@ -29,6 +32,7 @@ impl<'a> Key<'a> {
         match self {
             Self::Checkpoint => "checkpoint".into(),
             Self::Segment(store, number) => format!("segment/{store}/{number}"),
+            Self::RaisePage(slot) => format!("raises/{slot}"),
             Self::Raised(offset) => format!("raised/{offset}"),
         }
     }
@@ -37,19 +41,30 @@ impl<'a> Key<'a> {
         match std::str::from_utf8(key).ok()?.split('/').collect::<Vec<_>>()[..] {
             ["checkpoint"] => Some(Self::Checkpoint),
             ["segment", store, number] => Some(Self::Segment(store, number.parse().ok()?)),
+            ["raises", slot] => Some(Self::RaisePage(slot.parse().ok()?)),
             ["raised", offset] => Some(Self::Raised(offset.parse().ok()?)),
             _ => None,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
     /// Tells this pipeline from an earlier one of the same name, whose ids were hashed with another key.
     pub life: u64,
     /// The topic that `progress` is about.
     pub topic: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_id: Option<String>,
+    /// For a source's task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_read: Option<LastRead>,
+    /// For a lookup table's task, the offset before which its rows have been copied to the state partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied: Option<i64>,
+    #[serde(default, skip_serializing_if = "RaisePage::is_blank")]
+    pub raises: RaisePage,
     /// One more with each commit of the task.
     #[serde(default)]
     pub number: u64,
@@ -106,22 +121,7 @@ pub struct StoreRecord {
 
 impl Checkpoint {
     pub fn first(life: u64, topic: &str, progress: Progress) -> Self {
-        let (number, epoch, stores, handles, open, replayed, due) = Default::default();
-        Self {
-            version: VERSION,
-            life,
-            topic: topic.into(),
-            number,
-            epoch,
-            progress,
-            stores,
-            handles,
-            open,
-            replayed,
-            due,
-            blocked: None,
-            surges: Surges::default(),
-        }
+        Self { version: VERSION, life, topic: topic.into(), progress, ..Self::default() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -157,10 +157,16 @@ pub struct Note {
     /// The number of the checkpoint that was committed with it. A restore accepts no older one.
     #[serde(default)]
     pub checkpoint: u64,
+    /// Where the state partition ended once that checkpoint was written, or a lower offset.
+    #[serde(default)]
+    pub state_end: i64,
     pub watermark: Watermark,
     pub idle: bool,
     /// It has work left that needs no more input.
     pub behind: bool,
+    /// It is a lookup table's task, and has copied every row that it has passed.
+    #[serde(default)]
+    pub copied: bool,
     /// Its checkpoint names handles of outside sinks.
     pub holding: bool,
     /// The number of the last request to replay dead letters that it has served.

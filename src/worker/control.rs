@@ -23,6 +23,9 @@ pub struct Control {
     pub shuffle_partitions: i32,
     /// For each source topic, where each partition that it had at first sight starts. Later ones start at their first.
     pub starts: BTreeMap<String, Vec<i64>>,
+    /// The id of each topic that stored offsets or state refer to.
+    #[serde(default)]
+    pub topic_ids: BTreeMap<String, String>,
     /// The last bounded run.
     pub run: Option<Run>,
     /// The plan in force. No process works with another.

@@ -1,7 +1,7 @@
 //! Named points in the protocol at which a test can have the process killed or frozen.
 //!
 //! `SEMEL_CRASH_AT=committed:3` kills it the third time it gets to `committed`; `SEMEL_FREEZE_AT` stops it as SIGSTOP
-//! does. A release build has no such points.
+//! does; `SEMEL_PANIC_AT` makes the thread panic. A release build has no such points.
 
 /// Marks a point.
 #[macro_export]
@@ -23,10 +23,12 @@ pub fn reach(point: &str) {
             let (point, count) = text.split_once(':').unwrap_or((&text, "1"));
             Some((point.to_owned(), AtomicI64::new(count.parse().ok()?), signal))
         };
-        [("SEMEL_CRASH_AT", "KILL"), ("SEMEL_FREEZE_AT", "STOP")].into_iter().filter_map(trap).collect()
+        let variables = [("SEMEL_CRASH_AT", "KILL"), ("SEMEL_FREEZE_AT", "STOP"), ("SEMEL_PANIC_AT", "")];
+        variables.into_iter().filter_map(trap).collect()
     });
     for (_, left, signal) in TRAPS.iter().filter(|(name, ..)| name == point) {
         if left.fetch_sub(1, Ordering::SeqCst) == 1 {
+            assert!(!signal.is_empty(), "a test asked for a panic at {point}");
             tracing::warn!("SIG{signal} at {point}");
             // Linux hands the signal to the thread that is named. Were it another, this one would run on until that
             // one got a core.

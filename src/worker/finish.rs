@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::board::{Orders, Standing};
-use crate::engine::{Layout, TaskId};
+use crate::engine::{Layout, Tables, TaskId};
 use crate::model::event_time::Watermark;
 use crate::plan::Plan;
 
@@ -27,6 +27,7 @@ impl Finish {
                 continue;
             }
             through[id] = true;
+            let is_table = Tables::sources(plan).any(|source| source == id);
             for task in layout.tasks_of(id) {
                 let Some(standing) = orders.survey.tasks.get(&task) else { return false };
                 let target = match (&orders.halted, &orders.run) {
@@ -37,6 +38,7 @@ impl Finish {
                 let is_replaying =
                     orders.halted.is_none() && orders.replay.awaits(plan, task, standing.note().replayed);
                 through[id] &= is_done(standing, target, drain) && !is_replaying;
+                through[id] &= !is_table || standing.note().copied;
             }
         }
         through.iter().all(|&through| through)

@@ -16,6 +16,7 @@ mod memory;
 mod owned;
 mod pace;
 pub mod ports;
+pub mod raises;
 mod read;
 mod recover;
 pub mod replay;
@@ -29,6 +30,7 @@ pub mod status;
 mod steer;
 pub mod surge;
 mod suspects;
+mod table_copy;
 mod tables;
 mod txn;
 

@@ -1,16 +1,14 @@
 //! A task that this worker owns and has restored.
 
-use std::collections::BTreeMap;
-
 use super::checkpoint::{Checkpoint, Note};
 use super::fault::Fault;
 use super::local::Local;
 use super::pace::Pace;
-use super::ports::{Event, Feed, Log};
+use super::ports::{Event, Feed, LastRead, Log};
 use super::restore::Restored;
 use super::sink::Owner;
-use super::{Pipeline, memory};
-use crate::engine::{Env, Task, TaskId};
+use super::{Pipeline, memory, table_copy};
+use crate::engine::{Env, Tables, Task, TaskId};
 use crate::model::event_time::Watermark;
 use crate::model::sizes::Sizes;
 use crate::plan::{Plan, SinkId};
@@ -25,7 +23,7 @@ pub struct Owned<'p> {
     pub checkpoint: Checkpoint,
     local: Local,
     /// The offset that the next message in the state partition gets, or a lower one.
-    log_end: i64,
+    pub log_end: i64,
     pub sinks: Vec<SinkId>,
     pub phase: Phase,
     /// Whether it must be part of the next commit.
@@ -34,8 +32,10 @@ pub struct Owned<'p> {
     pub pace: Option<Pace>,
     /// Where a source's task ends in a bounded run.
     pub end: i64,
-    /// What idleness has raised the watermark to since the last commit, by the offset that it happened at.
-    pub raises: BTreeMap<i64, Watermark>,
+    /// For a lookup table's task, the offset of the next row to copy, and the messages that copies took since the
+    /// last commit.
+    next_to_copy: Option<i64>,
+    pub copy_messages: i64,
     /// The watermark that the steps to which an edit has connected it had by then.
     pub floor: Option<Watermark>,
     /// Whether it is working and would take more, though it may have been paused for another task's sake.
@@ -71,7 +71,8 @@ impl<'p> Owned<'p> {
         let phase = if sinks.is_empty() { Phase::Waiting } else { Phase::Claiming };
         checkpoint.epoch += u64::from(!sinks.is_empty());
         let pace = (id.stage < plan.sources.len()).then(|| Pace::new(ticks, pipeline.layout.sizes.records_per_sample));
-        let (dirty, raises) = (phase == Phase::Claiming, BTreeMap::new());
+        let dirty = phase == Phase::Claiming;
+        let next_to_copy = checkpoint.copied.filter(|_| Tables::sources(plan).any(|source| source == id.stage));
         Self {
             plan,
             sizes: &pipeline.layout.sizes,
@@ -85,7 +86,8 @@ impl<'p> Owned<'p> {
             dirty,
             pace,
             end: i64::MAX,
-            raises,
+            next_to_copy,
+            copy_messages: 0,
             floor,
             wants_input: false,
             reading: false,
@@ -106,7 +108,11 @@ impl<'p> Owned<'p> {
         Note {
             checkpoint: self.checkpoint.number,
             idle: self.pace.as_ref().is_some_and(Pace::is_idle),
-            behind: self.task.is_behind() || self.task.is_paused || self.phase != Phase::Working,
+            behind: self.task.is_behind()
+                || self.has_rows_to_copy()
+                || self.task.is_paused
+                || self.phase != Phase::Working,
+            copied: self.next_to_copy.is_some() && !self.has_rows_to_copy(),
             holding: !self.checkpoint.handles.is_empty(),
             replayed: self.checkpoint.replayed.served,
             ..Note::new(self.task.watermark())
@@ -117,9 +123,17 @@ impl<'p> Owned<'p> {
         self.task.next().offset >= self.end
     }
 
+    /// Whether the task has passed rows that it has not copied: its source became a table later, or began further on.
+    pub fn has_rows_to_copy(&self) -> bool {
+        self.next_to_copy.is_some_and(|offset| offset < self.task.next().offset)
+    }
+
     pub fn set_reading(&mut self, reading: bool, log: &mut impl Log) -> Result<(), Fault> {
         match (self.reading, reading) {
-            (false, true) => log.start_reading(Feed::Input(self.id), self.task.next().offset)?,
+            (false, true) => {
+                let offset = self.task.next().offset.min(self.next_to_copy.unwrap_or(i64::MAX));
+                log.start_reading(Feed::Input(self.id), offset)?
+            }
             (true, false) => log.stop_reading(Feed::Input(self.id)),
             _ => {}
         }
@@ -129,6 +143,11 @@ impl<'p> Owned<'p> {
 
     #[inline]
     pub fn take(&mut self, event: Event<'_>, ticks: i64, env: &mut Env) {
+        if let Some(next_to_copy) = self.next_to_copy
+            && !self.copy_row(next_to_copy, event, env)
+        {
+            return;
+        }
         let before = self.task.next();
         match event {
             Event::Message(message) if message.origin.offset < self.end && self.task.watermark() != Watermark::END => {
@@ -145,6 +164,23 @@ impl<'p> Owned<'p> {
         self.dirty |= self.task.next() != before;
     }
 
+    /// Says whether the event was taken. One that lacks its schema is given again.
+    fn copy_row(&mut self, next_to_copy: i64, event: Event<'_>, env: &mut Env) -> bool {
+        let next = match event {
+            Event::Message(message) if message.origin.offset >= next_to_copy => {
+                self.copy_messages += table_copy::write(self.plan, self.id, message, env);
+                message.origin.offset + 1
+            }
+            Event::End(offset) if offset > next_to_copy => offset,
+            _ => return true,
+        };
+        if env.schemas.wanted.is_some() && matches!(event, Event::Message(_)) {
+            return false;
+        }
+        (self.next_to_copy, self.dirty) = (Some(next), true);
+        true
+    }
+
     pub fn has_chores(&self) -> bool {
         self.task.is_behind() || self.checkpoint.stores.values().any(|record| record.chain.has_chores())
     }
@@ -156,7 +192,13 @@ impl<'p> Owned<'p> {
     }
 
     /// Moves the checkpoint up to now, and gives the segments that go with it.
-    pub fn checkpoint_now(&mut self) -> Vec<(String, Segment)> {
+    pub fn checkpoint_now(&mut self, last_read: Option<LastRead>) -> Vec<(String, Segment)> {
+        // No record may lie between `last_read` and the next offset, or it would be taken for a sign of truncation.
+        if !self.has_rows_to_copy() {
+            let next = self.task.next().offset;
+            self.checkpoint.last_read = last_read.map(|last| LastRead { end: last.end.min(next), ..last });
+        }
+        self.checkpoint.copied = self.next_to_copy.or(self.checkpoint.copied);
         let mut segments = Vec::new();
         for (name, store) in self.task.stores() {
             let chain = &mut self.checkpoint.stores.get_mut(name).expect("a restore adds every store").chain;

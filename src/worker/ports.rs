@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use super::fault::Fault;
 use crate::engine::TaskId;
 use crate::engine::batch::{Message, Topic};
@@ -18,13 +20,15 @@ pub enum Feed {
     State(TaskId),
     /// A source's partition, read as a lookup table whoever owns its task.
     Table(TaskId),
+    /// The state partition of such a task, read for its copy of the table's rows.
+    TableCopy(TaskId),
 }
 
 impl Feed {
     pub fn partition(self) -> (Topic, i32) {
         match self {
             Self::Input(task) | Self::Table(task) => (Topic::Input(task.stage), task.partition),
-            Self::State(task) => (Topic::State(task.stage), task.partition),
+            Self::State(task) | Self::TableCopy(task) => (Topic::State(task.stage), task.partition),
         }
     }
 }
@@ -58,6 +62,13 @@ pub struct Bounds {
     pub end: i64,
 }
 
+/// The offset after the last record that was read from a partition, and the epoch of the leader that wrote it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LastRead {
+    pub end: i64,
+    pub leader_epoch: i32,
+}
+
 /// Kafka, as one group member with one transactional producer.
 pub trait Log {
     /// Keeps the membership alive, and reports what the group has decided.
@@ -71,6 +82,11 @@ pub trait Log {
     fn bounds(&mut self, feeds: &[Feed]) -> Result<Vec<Bounds>, Fault>;
     /// Asks the cluster again what its topics will take.
     fn limits(&mut self) -> Result<Limits, Fault>;
+
+    /// Makes reading a source's partition fail if it was truncated: fatally, if that was before `committed`.
+    fn guard_source(&mut self, task: TaskId, committed: i64, last_read: Option<LastRead>);
+    /// What [`Self::guard_source`] needs in order to cover all that has been read so far.
+    fn last_read(&self, task: TaskId) -> Option<LastRead>;
 
     fn start_reading(&mut self, feed: Feed, offset: i64) -> Result<(), Fault>;
     fn stop_reading(&mut self, feed: Feed);

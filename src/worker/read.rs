@@ -37,9 +37,11 @@ impl<L: Log> Worker<'_, L> {
                     .zip([event])
                     .for_each(|(owned, event)| owned.take(event, ticks, env)),
                 Feed::State(id) => loaded += self.restoring.get_mut(&id).map_or(0, |restore| restore.take(event)),
-                Feed::Table(id) => {
+                Feed::Table(_) | Feed::TableCopy(_) => {
                     loaded += 1;
-                    self.loader.iter_mut().zip([event]).for_each(|(loader, event)| loader.take(plan, id, event, env));
+                    if let Some(loader) = &mut self.loader {
+                        loader.take(plan, feed, event, env);
+                    }
                 }
             };
             give(env);

@@ -148,6 +148,9 @@ impl<L: Log> Worker<'_, L> {
         };
         self.disagreements.remove(&id);
         let restored = self.restoring.remove(&id).expect("it is restoring").finish(checkpoint)?;
+        if id.stage < self.pipeline.plan.sources.len() {
+            self.log.guard_source(id, restored.checkpoint.progress.next.offset, restored.checkpoint.last_read);
+        }
         let mut owned = Owned::new(self.pipeline, id, restored, self.clock.ticks());
         self.limit_restored(id, &mut owned);
         for &sink in &owned.sinks {
@@ -179,8 +182,11 @@ impl<L: Log> Worker<'_, L> {
                     let shelf = self.cache.open(&format!("tables of {}", self.name));
                     self.loader = Some(Loader::begin(self.pipeline, shelf, &mut self.log, &mut self.env)?);
                 }
-                if !self.loader.as_ref().is_some_and(Loader::is_loaded) {
-                    continue;
+                match self.loader.as_mut().expect("just made").advance(plan, &mut self.log) {
+                    Ok(true) => {}
+                    Ok(false) => continue,
+                    Err(fault @ Fault::Fatal(_)) => return Err(fault),
+                    Err(fault) => return Err(self.drop_tables(&fault.to_string())),
                 }
             }
             for &sink in &owned.sinks {

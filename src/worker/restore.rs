@@ -8,7 +8,7 @@ use super::fault::Fault;
 use super::local::{Local, Replays};
 use super::ports::{Bounds, Event, GroupOffset};
 use super::{Pipeline, memory};
-use crate::engine::{Progress, Task, TaskId};
+use crate::engine::{Progress, Tables, Task, TaskId};
 use crate::state::Store;
 use crate::state::changelog::Applied;
 
@@ -53,6 +53,23 @@ pub enum Verdict {
     /// A partition lacks what the group's offset shows it to have had. A broker that has lost the lead, and has yet to
     /// learn of it, may have given an old end.
     Behind(String),
+}
+
+/// Says why a state partition that ends at `end` lacks a checkpoint that was written just before `written_end`.
+/// The text ends in the start of a sentence about the way on.
+fn diagnose_missing_checkpoint(written_end: i64, end: i64) -> String {
+    match written_end {
+        0 => "That is an old view or a torn transaction. Check the brokers and start again. If that fails".into(),
+        _ if end < written_end => format!(
+            "This is an old view of the partition: its leader ends it at offset {end}, and it has reached \
+             {written_end}. Check the brokers and start again. If the partition was truncated"
+        ),
+        _ => format!(
+            "This is a torn transaction: the partition reaches past offset {}, where the checkpoint was written, so \
+             Kafka committed the offset and aborted the state. To go on",
+            written_end - 1
+        ),
+    }
 }
 
 impl<'p> Restore<'p> {
@@ -215,19 +232,22 @@ impl<'p> Restore<'p> {
             )
         };
         let (next, number) = (checkpoint.progress.next.offset, checkpoint.number);
-        let noted = self.committed.as_ref().and_then(Note::of).map(|note| note.checkpoint);
-        let later = noted.filter(|&noted| noted > number);
+        let noted = self.committed.as_ref().and_then(Note::of);
+        let later = noted.filter(|noted| noted.checkpoint > number);
         Ok(match (broken, &self.committed) {
             (_, Some(committed)) if is_first && noted.is_some() => Verdict::Behind(lost(&format!(
                 "has no checkpoint, yet the task had got to offset {}",
                 committed.offset
             ))),
             (_, Some(committed)) if let Some(later) = later => Verdict::Behind(format!(
-                "Kafka shows only part of a commit: group {} has offset {} of topic {}, which went with checkpoint \
-                 {later}, but {place} (ending at {}) has checkpoint {number}, of offset {next}. Check the brokers, and \
-                 start again. If that does not help, stop every process, move the group to offset {next}, run, and \
-                 check the sinks with `semel audit`",
-                self.pipeline.plan.name, committed.offset, stage.topic, self.bounds[0].end
+                "group {} has offset {} of topic {}, which went with checkpoint {}, but the last committed checkpoint \
+                 in {place} is {number}, of offset {next}. {}, stop every process, move the group to offset {next}, \
+                 run, and check the sinks with `semel audit`",
+                self.pipeline.plan.name,
+                committed.offset,
+                stage.topic,
+                later.checkpoint,
+                diagnose_missing_checkpoint(later.state_end, self.bounds[0].end)
             )),
             (Some(name), _) => Verdict::Disagrees(lost(&format!("lacks part of the state of {name}"))),
             _ if is_first && self.bounds[0].start > 0 => Verdict::Disagrees(lost("has been emptied")),
@@ -288,15 +308,23 @@ impl<'p> Restore<'p> {
             );
             return Some(Verdict::Disagrees(format!("{why}. Raise the topic's retention. {START_OVER}")));
         }
-        // The bounds were read before the checkpoint, but after a group offset that agrees with it.
-        if next > end && self.committed.is_some() {
+        // The bounds were read before the checkpoint, so they may only be old.
+        if next > end {
             let why = format!("topic {topic}, partition {partition} ends at offset {end}, but was read up to {next}");
-            return Some(Verdict::Behind(format!("{why}. Was it deleted and made again? {START_OVER}")));
+            return Some(Verdict::Behind(format!("{why}. Was it truncated, or created again? {START_OVER}")));
         }
         None
     }
 
     pub fn finish(mut self, mut checkpoint: Checkpoint) -> Result<Restored, Fault> {
+        let input_start = self.bounds[1].start;
+        let topic_id = self.pipeline.control.topic_ids.get(&checkpoint.topic).cloned();
+        // A leader epoch is of no use once its record has expired, or in a copy of the topic on another cluster.
+        let is_same_topic = std::mem::replace(&mut checkpoint.topic_id, topic_id) == checkpoint.topic_id;
+        checkpoint.last_read = checkpoint.last_read.filter(|last| is_same_topic && last.end >= input_start);
+        if Tables::sources(self.pipeline.plan).any(|source| source == self.id.stage) {
+            checkpoint.copied = checkpoint.copied.max(Some(input_start));
+        }
         checkpoint.stores.values_mut().for_each(|record| record.fingerprint = None);
         for (name, fingerprint) in Task::store_names(self.pipeline.plan, self.id.stage) {
             let record = checkpoint.stores.entry(name.into()).or_default();

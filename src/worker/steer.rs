@@ -36,7 +36,7 @@ impl<L: Log> Worker<'_, L> {
                     owned.dirty = true;
                 }
                 let is_over = owned.is_at_end() || owned.task.watermark() == Watermark::END || orders.halted.is_some();
-                owned.wants_input &= !is_over;
+                owned.wants_input &= !is_over || (owned.has_rows_to_copy() && orders.halted.is_none());
             }
             if !owned.dirty && !owned.checkpoint.handles.is_empty() {
                 let is_due = |sink| {
@@ -81,7 +81,7 @@ impl<L: Log> Worker<'_, L> {
                 owned.dirty |= was_idle != pace.is_idle();
                 if let Some(raised) = raised.filter(|&raised| raised > own) {
                     owned.task.raise(raised, &mut self.env);
-                    owned.raises.insert(next, raised);
+                    owned.checkpoint.raises.add(next, raised);
                     owned.dirty = true;
                 }
             }

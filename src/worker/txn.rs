@@ -12,7 +12,7 @@
 
 use std::collections::BTreeMap;
 
-use super::checkpoint::Key;
+use super::checkpoint::{Key, Note};
 use super::fault::Fault;
 use super::hold::Holds;
 use super::owned::{Phase, Written};
@@ -146,7 +146,8 @@ impl<L: Log> Worker<'_, L> {
         self.has_sent = true;
         for id in tasks {
             let owned = self.owned.get_mut(&id).expect("it is owned");
-            let (segments, mut messages) = (owned.checkpoint_now(), 0);
+            let segments = owned.checkpoint_now(self.log.last_read(id));
+            let mut messages = std::mem::take(&mut owned.copy_messages);
             owned.check_stores()?;
             let mut send = |key: Key<'_>, value: Option<&[u8]>| {
                 messages += 1;
@@ -160,12 +161,13 @@ impl<L: Log> Worker<'_, L> {
             for (name, segment) in &segments {
                 send(Key::Segment(name, segment.number), segment.bytes.as_deref())?;
             }
-            for (offset, watermark) in std::mem::take(&mut owned.raises) {
-                send(Key::Raised(offset), Some(watermark.0.to_string().as_bytes()))?;
+            if let Some((key, page)) = owned.checkpoint.raises.turn() {
+                send(key, Some(&page))?;
             }
             send(Key::Checkpoint, Some(&owned.checkpoint.encode()))?;
             // Even a task that only a timer moved sends its offset. With no offset, the broker would skip the fence.
-            offsets.push((id, owned.note().at(owned.task.next().offset)));
+            let note = Note { state_end: owned.log_end + messages, ..owned.note() };
+            offsets.push((id, note.at(owned.task.next().offset)));
             owned.dirty = false;
             written.push((id, Written { segments, messages }));
         }

@@ -23,8 +23,9 @@ use semel::engine::batch::Topic;
 use semel::model::sizes::Sizes;
 use semel::offline::Results;
 use semel::plan::Plan;
-use semel::worker::checkpoint::Key;
+use semel::worker::checkpoint::{Checkpoint, Key};
 use semel::worker::control::{Control, Run};
+use semel::worker::raises::RaiseHistory;
 
 /// Work that goes on for this long after the last fault is taken to be stuck.
 const PATIENCE: i64 = 120_000;
@@ -113,10 +114,18 @@ impl Scene {
     pub fn raises(&self) -> Raises {
         let broker = self.broker.borrow();
         let of = |&(source, partition): &Place| {
-            let raises = broker.committed((Topic::State(source), partition)).filter_map(|stored| {
-                let Key::Raised(offset) = Key::parse(stored.key.as_ref()?)? else { return None };
-                Some((offset, std::str::from_utf8(stored.value.as_ref()?).unwrap().parse().unwrap()))
-            });
+            let (mut history, mut checkpoint) = (RaiseHistory::default(), None);
+            for stored in broker.committed((Topic::State(source), partition)) {
+                match (stored.key.as_deref().and_then(Key::parse), &stored.value) {
+                    (Some(Key::Checkpoint), value) => checkpoint = value.as_ref(),
+                    (Some(key), Some(value)) => history.read(key, value),
+                    _ => {}
+                }
+            }
+            if let Some(bytes) = checkpoint {
+                history.add(&Checkpoint::decode(bytes).unwrap().raises);
+            }
+            let raises = history.by_offset.into_iter().map(|(offset, watermark)| (offset, watermark.0));
             ((source, partition), raises.collect())
         };
         self.job.input.keys().map(of).collect()

@@ -42,7 +42,10 @@ pub const HINTS: &[(&str, &str)] = &[
     ("array_map list_transform", "write transform(array, x -> value)"),
     ("array_filter list_filter array_remove", "write filter(array, x -> condition)"),
     ("reduce aggregate", "array_sum(array, x -> number) adds up an array; there is no general fold"),
-    ("parse_url url_extract_host url_extract_path url_extract_parameter", "write url_host(url), url_path(url) or url_param(url, name)"),
+    (
+        "parse_url url_extract_host url_extract_path url_extract_parameter",
+        "write url_host(url), url_path(url) or url_param(url, name)",
+    ),
     ("array_join", "write array_to_string(array, separator)"),
     (
         "explode explode_outer posexplode unnest flatten json_table json_array_elements jsonb_array_elements json_each",

@@ -1,14 +1,19 @@
 //! Administrative calls. Each waits for its answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sys::rd_kafka_admin_op_t as Op;
 
 use super::client::{check, poll};
 use super::{Client, Entry, Error, Owned, Result, c_string, is_ok, list, millis, slice_at, sys, text_at};
 
+/// Sixteen zero bytes.
+pub const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
 /// The settings of a topic or a broker, defaults included.
 pub type Config = BTreeMap<String, String>;
+/// Those, and the names of the ones that are set on the topic itself.
+type Settings = (Config, BTreeSet<String>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewTopic {
@@ -107,7 +112,7 @@ impl Client {
             Isolation::Uncommitted => sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
         };
         // SAFETY: the request copies its arguments, and all that is read belongs to `result`. So it is below, too.
-        let answers = unsafe {
+        let mut answers: Vec<_> = unsafe {
             let result = self.call(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, wait, |options, queue| {
                 Error::take(sys::rd_kafka_AdminOptions_set_isolation_level(options, level)).expect("a known level");
                 sys::rd_kafka_ListOffsets(self.ptr(), asked.ptr(), options, queue);
@@ -115,16 +120,44 @@ impl Client {
             let found = items(result.ptr(), sys::rd_kafka_ListOffsets_result_infos).iter();
             found.map(|&info| Entry::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info))).collect()
         };
+        // When the request to one leader fails, librdkafka 2.16 reports no error, and leaves that leader's partitions
+        // at an invalid offset. Taken for an end, it would make a full partition look empty.
+        for unanswered in answers.iter_mut().filter(|entry| entry.offset == i64::from(sys::RD_KAFKA_OFFSET_INVALID)) {
+            let code = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__TRANSPORT;
+            unanswered.error.get_or_insert_with(|| Error::new(code, "its leader did not answer".into()));
+        }
         list::in_order(partitions, answers)
     }
 
-    pub fn topic_configs(&self, topics: &[&str], wait: i64) -> Result<BTreeMap<String, Result<Config>>> {
+    /// The id of each topic, in Base64. A broker before Kafka 2.8 gives none.
+    pub fn topic_ids(&self, topics: &[&str], wait: i64) -> Result<BTreeMap<String, Result<Option<String>>>> {
+        let names: Vec<_> = topics.iter().map(|name| c_string(name)).collect();
+        let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        // SAFETY: as in `list_offsets`.
+        unsafe {
+            let raw = sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
+            let asked = Owned::new(raw, sys::rd_kafka_TopicCollection_destroy);
+            let result = self.call(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, wait, |options, queue| {
+                sys::rd_kafka_DescribeTopics(self.ptr(), asked.ptr(), options, queue);
+            })?;
+            let read = |&topic: &*const sys::rd_kafka_TopicDescription_t| {
+                let code = sys::rd_kafka_error_code(sys::rd_kafka_TopicDescription_error(topic));
+                let id = || text_at(sys::rd_kafka_Uuid_base64str(sys::rd_kafka_TopicDescription_topic_id(topic)));
+                let id = Error::check(code).map(|()| Some(id()).filter(|id| id != NO_TOPIC_ID));
+                (text_at(sys::rd_kafka_TopicDescription_name(topic)), id)
+            };
+            Ok(items(result.ptr(), sys::rd_kafka_DescribeTopics_result_topics).iter().map(read).collect())
+        }
+    }
+
+    pub fn topic_configs(&self, topics: &[&str], wait: i64) -> Result<BTreeMap<String, Result<Settings>>> {
         self.configs(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topics, wait)
     }
 
     pub fn broker_config(&self, broker: i32, wait: i64) -> Result<Config> {
         let kind = sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_BROKER;
-        self.configs(kind, &[&broker.to_string()], wait)?.into_values().next().unwrap_or(Ok(Config::new()))
+        let found = self.configs(kind, &[&broker.to_string()], wait)?.into_values().next();
+        found.map_or(Ok(Config::new()), |settings| Ok(settings?.0))
     }
 
     fn configs(
@@ -132,7 +165,7 @@ impl Client {
         kind: sys::rd_kafka_ResourceType_t,
         names: &[&str],
         wait: i64,
-    ) -> Result<BTreeMap<String, Result<Config>>> {
+    ) -> Result<BTreeMap<String, Result<Settings>>> {
         // SAFETY: as in `list_offsets`.
         unsafe {
             let resource = |name: &&str| {
@@ -144,10 +177,14 @@ impl Client {
                 sys::rd_kafka_DescribeConfigs(self.ptr(), pointers(&asked).as_mut_ptr(), asked.len(), options, queue);
             })?;
             let read = |&resource: &*const sys::rd_kafka_ConfigResource_t| {
-                let entries = items(resource, sys::rd_kafka_ConfigResource_configs).iter().map(|&entry| {
-                    (text_at(sys::rd_kafka_ConfigEntry_name(entry)), text_at(sys::rd_kafka_ConfigEntry_value(entry)))
-                });
-                let config = Error::check(sys::rd_kafka_ConfigResource_error(resource)).map(|()| entries.collect());
+                let (mut config, mut overrides) = Settings::default();
+                for &entry in items(resource, sys::rd_kafka_ConfigResource_configs) {
+                    let name = text_at(sys::rd_kafka_ConfigEntry_name(entry));
+                    let own = sys::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG;
+                    overrides.extend((sys::rd_kafka_ConfigEntry_source(entry) == own).then(|| name.clone()));
+                    config.insert(name, text_at(sys::rd_kafka_ConfigEntry_value(entry)));
+                }
+                let config = Error::check(sys::rd_kafka_ConfigResource_error(resource)).map(|()| (config, overrides));
                 (text_at(sys::rd_kafka_ConfigResource_name(resource)), config)
             };
             Ok(items(result.ptr(), sys::rd_kafka_DescribeConfigs_result_resources).iter().map(read).collect())
@@ -255,7 +292,22 @@ mod tests {
     use rdkafka::ClientConfig;
     use rdkafka::mocking::MockCluster;
 
-    use super::super::{Client, Code, Kind};
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::super::{Client, Code, Entry, Isolation, Kind};
+
+    #[test]
+    fn a_leader_that_hangs_up_gives_an_error_and_not_an_offset() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("t", 1, 1).unwrap();
+        let mut settings = ClientConfig::new();
+        settings.set("bootstrap.servers", cluster.bootstrap_servers());
+        let client = Client::new(Kind::Consumer, &settings, None).unwrap();
+        let end = || client.list_offsets(&[Entry::new("t", 0, -1)], Isolation::Uncommitted, 60_000);
+        assert_eq!(end().unwrap()[0].offset, 0);
+        cluster.request_errors(RDKafkaApiKey::ListOffsets, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT]);
+        assert_eq!(end().unwrap_err().text, "topic t, partition 0: its leader did not answer");
+    }
 
     /// If librdkafka had timed the first request out, finding the coordinator would abort the process.
     #[test]

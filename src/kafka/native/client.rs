@@ -16,6 +16,7 @@ use super::{Code, Entry, Error, Owned, Result, Tokens, c_string, list, millis, s
 const TROUBLE_LASTS: Duration = Duration::from_secs(60);
 const TROUBLES_KEPT: usize = 8;
 const LOG_ERROR: c_int = 3;
+const LOG_DEBUG: c_int = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -31,6 +32,7 @@ struct Heard {
     /// The newest first.
     troubles: Mutex<VecDeque<(Instant, String)>>,
     disconnects: AtomicU64,
+    topic_ids: Mutex<Vec<(String, String)>>,
     tokens: Option<Tokens>,
 }
 
@@ -77,10 +79,22 @@ unsafe extern "C" fn on_log(
         let heard = client.as_ref().and_then(|client| sys::rd_kafka_opaque(client).cast::<Heard>().as_ref());
         (heard, text_at(facility), text_at(line))
     };
+    if level == LOG_DEBUG && facility == "METADATA" {
+        if let (Some(heard), Some(topic_id)) = (heard, changed_topic_id(&line)) {
+            heard.topic_ids.lock().push(topic_id);
+        }
+        return tracing::trace!("librdkafka {facility}: {line}");
+    }
     tracing::debug!("librdkafka {facility}: {line}");
     if let Some(heard) = heard.filter(|_| matches!(&*facility, "FAIL" | "ADDPARTS") && level <= LOG_ERROR) {
         heard.note(line);
     }
+}
+
+/// The topic and its new id, from the line "Topic NAME changed id from OLD to NEW".
+fn changed_topic_id(line: &str) -> Option<(String, String)> {
+    let (topic, ids) = line.strip_prefix("Topic ")?.split_once(" changed id from ")?;
+    Some((topic.into(), ids.split_once(" to ")?.1.into()))
 }
 
 unsafe extern "C" fn on_token_due(client: *mut sys::rd_kafka_t, _: *const c_char, heard: *mut c_void) {
@@ -172,6 +186,14 @@ impl Client {
     /// How many connections have been closed. A request that was in flight on one may have been sent twice.
     pub fn disconnects(&self) -> u64 {
         self.heard.disconnects.load(Ordering::SeqCst)
+    }
+
+    /// Each topic and id that the client has learnt, in order, after the first `skip`. It needs `debug=metadata`.
+    ///
+    /// librdkafka fetches by topic id. When a topic is created again, it takes the new id and goes on from the old
+    /// offset, and reports that only in its log. It logs the id before it uses it.
+    pub fn topic_ids_learnt(&self, skip: usize) -> Vec<(String, String)> {
+        self.heard.topic_ids.lock()[skip..].to_vec()
     }
 
     /// The error that has made the client useless, if any.

@@ -3,13 +3,15 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use super::{Client, Error, Owned, Result, Topic, is_ok, millis, slice_at, sys, text_at};
+use super::{Client, Entry, Error, Owned, Result, Topic, is_ok, list, millis, slice_at, sys, text_at};
 use crate::model::prefetch::prefetch;
 use crate::model::record::{Headers, Origin, Record};
 
 const BATCH: usize = 512;
 /// How many messages ahead a value is asked of memory.
 const AHEAD: usize = 4;
+/// A seek waits for a thread of the client, and not for a broker.
+const SEEK_WAIT: i32 = 10_000;
 
 /// The messages of every partition that one client reads.
 pub struct Inbox {
@@ -18,7 +20,7 @@ pub struct Inbox {
     next: usize,
     headers: Vec<u8>,
     queue: Owned<sys::rd_kafka_queue_t>,
-    _client: Arc<Client>,
+    client: Arc<Client>,
 }
 
 // SAFETY: the messages are this value's alone, and belong to no thread.
@@ -43,7 +45,7 @@ impl Inbox {
     pub fn new(client: &Arc<Client>) -> Self {
         // SAFETY: the queue is freed before its client.
         let queue = unsafe { Owned::new(sys::rd_kafka_queue_new(client.ptr()), sys::rd_kafka_queue_destroy) };
-        Self { taken: Vec::with_capacity(BATCH), next: 0, headers: Vec::new(), queue, _client: client.clone() }
+        Self { taken: Vec::with_capacity(BATCH), next: 0, headers: Vec::new(), queue, client: client.clone() }
     }
 
     /// Each partition that is started must be stopped before its topic is dropped.
@@ -55,6 +57,20 @@ impl Inbox {
                 _ => Error::check(sys::rd_kafka_last_error()),
             }
         }
+    }
+
+    /// Moves a started partition to an offset. Before anything is fetched, the broker must confirm that its log still
+    /// reaches that offset with what `leader_epoch` and earlier epochs wrote (KIP-320). If not, an error is read.
+    pub fn seek_validated(&mut self, to: Entry, leader_epoch: i32) -> Result<()> {
+        let asked = [to];
+        let partitions = list::write(&asked);
+        // SAFETY: the list is live, and has one element.
+        let answers = unsafe {
+            sys::rd_kafka_topic_partition_set_leader_epoch((*partitions.ptr()).elems, leader_epoch);
+            Error::take(sys::rd_kafka_seek_partitions(self.client.ptr(), partitions.ptr(), SEEK_WAIT))?;
+            list::read(partitions.ptr())
+        };
+        list::in_order(&asked, answers).map(drop)
     }
 
     /// Nothing more of the partition is given after this.
@@ -127,6 +143,13 @@ impl<'a> Fetched<'a> {
     #[inline]
     pub fn partition(&self) -> i32 {
         self.raw.partition
+    }
+
+    /// The epoch of the leader that wrote the message, or -1.
+    #[inline]
+    pub fn leader_epoch(&self) -> i32 {
+        // SAFETY: the message is live.
+        unsafe { sys::rd_kafka_message_leader_epoch(self.raw) }
     }
 
     /// The offset at which the partition ends for now, if that is what this says.

@@ -20,7 +20,7 @@ use std::ptr::NonNull;
 use rdkafka::bindings as sys;
 pub use rdkafka::error::RDKafkaErrorCode as Code;
 
-pub use admin::{Config, GroupFacts, Isolation, NewTopic};
+pub use admin::{Config, GroupFacts, Isolation, NO_TOPIC_ID, NewTopic};
 pub use client::{Client, Kind, PartitionFacts, Topic};
 pub use consume::{Answer, Inbox};
 pub use group::{Generation, Group, Rebalance};

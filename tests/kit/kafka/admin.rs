@@ -28,8 +28,16 @@ impl Kafka {
 
     /// Creates a topic with as many replicas as the cluster allows, up to three.
     pub fn create_topic(&self, name: &str, partitions: usize, config: &[(&str, &str)]) {
-        let mut topic =
-            NewTopic::new(name, partitions as i32, TopicReplication::Fixed(self.replication_factor() as i32));
+        self.create(name, partitions, TopicReplication::Fixed(self.replication_factor() as i32), config);
+    }
+
+    /// Creates a topic of one partition on these brokers. The first one leads.
+    pub fn create_topic_on(&self, name: &str, brokers: &[i32], config: &[(&str, &str)]) {
+        self.create(name, 1, TopicReplication::Variable(&[brokers]), config);
+    }
+
+    fn create(&self, name: &str, partitions: usize, replicas: TopicReplication<'_>, config: &[(&str, &str)]) {
+        let mut topic = NewTopic::new(name, partitions as i32, replicas);
         topic.config = config.to_vec();
         let results = block_on(self.admin.create_topics([&topic], &options())).expect("creating a topic");
         results[0].as_ref().expect("creating a topic");

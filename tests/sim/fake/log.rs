@@ -16,7 +16,7 @@ use semel::model::record::{Origin, Record};
 use semel::plan::{Plan, SinkId};
 use semel::worker::Fault;
 use semel::worker::checkpoint::{Checkpoint, Note};
-use semel::worker::ports::{Bounds, Change, Event, Feed, GroupOffset, Log};
+use semel::worker::ports::{Bounds, Change, Event, Feed, GroupOffset, LastRead, Log};
 
 const CHECKPOINT: Option<&[u8]> = Some(b"checkpoint");
 
@@ -237,7 +237,7 @@ impl<'a> FakeLog<'a> {
         if *next < partition.bounds.start && self.bug != Some(Bug::StartAtTrimmedShuffle) {
             return Err(Fault::Abort("the offset is out of range".into()));
         }
-        let (Feed::Input(task) | Feed::State(task) | Feed::Table(task)) = feed;
+        let (Feed::Input(task) | Feed::State(task) | Feed::Table(task) | Feed::TableCopy(task)) = feed;
         let unread = &partition.messages[partition.messages.partition_point(|stored| stored.offset < *next)..];
         let unread = unread.iter().take_while(|stored| stored.offset < stable);
         for (count, stored) in (1..).zip(unread.filter(|stored| broker.is_committed(stored.txn))) {
@@ -311,6 +311,13 @@ impl Log for FakeLog<'_> {
 
     fn limits(&mut self) -> Result<Limits, Fault> {
         Ok(Limits { sinks: vec![Default::default(); self.plan.sinks.len()], ..Limits::default() })
+    }
+
+    /// The fake broker never truncates a partition, and has no leader epochs.
+    fn guard_source(&mut self, _: TaskId, _: i64, _: Option<LastRead>) {}
+
+    fn last_read(&self, _: TaskId) -> Option<LastRead> {
+        None
     }
 
     fn start_reading(&mut self, feed: Feed, offset: i64) -> Result<(), Fault> {

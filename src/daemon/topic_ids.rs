@@ -1,0 +1,98 @@
+//! Notices a topic that was deleted, or deleted and created again, by the ids that the control record keeps.
+//!
+//! Offsets cannot show that: a new topic may already have grown past those of the old one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::kafka::Cluster;
+use crate::kafka::topics::{self, Use};
+use crate::plan::Plan;
+use crate::worker::Fault;
+use crate::worker::control::Control;
+
+/// A broker's metadata may be stale for a moment, so a topic must look lost this many times, a second apart.
+const CONFIRMATIONS: usize = 3;
+
+/// By the name of each topic that exists.
+type Ids = BTreeMap<String, Option<String>>;
+
+/// The topics that stored offsets or state refer to.
+fn tracked(plan: &Plan) -> impl Iterator<Item = (&str, Use)> {
+    let is_tracked =
+        |used| matches!(used, Use::Control | Use::DeadLetters | Use::Source | Use::Shuffle | Use::State(_));
+    topics::of(plan).into_iter().filter(move |(_, used)| is_tracked(*used))
+}
+
+pub fn current(cluster: &Cluster<'_>) -> Result<Ids, Fault> {
+    cluster.topic_ids(&tracked(cluster.plan).map(|(name, _)| name).collect::<Vec<_>>())
+}
+
+fn is_lost(control: &Control, ids: &Ids, topic: &str) -> bool {
+    let Some(stored) = control.topic_ids.get(topic) else { return false };
+    ids.get(topic).is_none_or(|id| id.as_ref().is_some_and(|id| id != stored))
+}
+
+/// Whether the control record itself is a copy, as after a move to another cluster. Every topic then has a new id.
+fn is_migrated(plan: &Plan, control: &Control, ids: &Ids) -> bool {
+    is_lost(control, ids, &plan.control_topic)
+}
+
+/// Refuses a pipeline that is about to start, if it has lost a topic.
+pub fn check_at_start(cluster: &Cluster<'_>, control: &Control) -> Result<(), Fault> {
+    if is_migrated(cluster.plan, control, &current(cluster)?) { Ok(()) } else { check(cluster, control).map(drop) }
+}
+
+/// Fails if a topic is no longer the one that `control` knows. The pipeline can go on with a new dead-letter topic, so
+/// for that one it only says whether it is lost.
+pub fn check(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault> {
+    let mut sightings = 0;
+    loop {
+        let ids = current(cluster)?;
+        let mut needed = tracked(cluster.plan).filter(|(_, used)| *used != Use::DeadLetters);
+        let Some((topic, used)) = needed.find(|(topic, _)| is_lost(control, &ids, topic)) else {
+            return Ok(is_lost(control, &ids, &cluster.plan.dead_letter_topic));
+        };
+        sightings += 1;
+        if sightings == CONFIRMATIONS {
+            return Err(loss(topic, used, ids.contains_key(topic)));
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+fn loss(topic: &str, used: Use, exists: bool) -> Fault {
+    let happened = if exists { "was deleted and created again" } else { "was deleted" };
+    let consequence = match used {
+        Use::Source => "the pipeline's offsets in it mean nothing, and any records that were unread are lost",
+        Use::Shuffle => "the records that were on their way through it are lost",
+        _ => "stored state is lost",
+    };
+    let first = if used == Use::Source && !exists { "create the topic, and " } else { "" };
+    Fault::unfit(format!("topic {topic} {happened}, so {consequence}\n  fix: {first}start over with `semel reset`"))
+}
+
+/// Stores the ids that the record lacks. It forgets those of internal topics that the plan no longer has, since an
+/// operator may delete those.
+pub fn record(plan: &Plan, control: &mut Control, ids: &Ids) -> Result<(), Fault> {
+    if is_migrated(plan, control, ids) {
+        control.topic_ids.clear();
+    }
+    let letters = &plan.dead_letter_topic;
+    if is_lost(control, ids, letters) {
+        // The offsets of replays would pass over letters in the new topic, or take them twice.
+        control.topic_ids.remove(letters);
+        control.letters.remove(letters);
+        control.replay.ranges.clear();
+    }
+    let is_tracked = |topic: &str| tracked(plan).any(|(name, _)| name == topic);
+    control.topic_ids.retain(|topic, _| is_tracked(topic) || control.starts.contains_key(topic));
+    for (topic, _) in tracked(plan) {
+        match ids.get(topic) {
+            Some(Some(id)) => _ = control.topic_ids.entry(topic.into()).or_insert_with(|| id.clone()),
+            Some(None) => {}
+            None => return Err(Fault::Retry(format!("not every broker knows topic {topic} yet"))),
+        }
+    }
+    Ok(())
+}
