@@ -15,6 +15,8 @@ const MANUAL: &str = include_str!("../../../docs/expressions.md");
 /// Each round builds on the expressions on which both agreed, so a difference is found in its smallest form.
 const ROUNDS: usize = 4;
 const DRAWS_PER_RULE: usize = 3;
+/// For a rule that has given only errors and NULL so far.
+const DRAWS_PER_IDLE_RULE: usize = 60;
 
 /// The text under a heading of the manual.
 fn section(heading: &str) -> &'static str {
@@ -56,7 +58,8 @@ fn random_expressions_give_postgresql_s_answers() {
         for round in 0..=ROUNDS {
             // Aggregates come last, since nothing is built on them.
             let rules = grammar.rules.iter().filter(|rule| (rule.kind == "aggregate") == (round == ROUNDS));
-            let draws = rules.flat_map(|rule| std::iter::repeat_n(rule, DRAWS_PER_RULE));
+            let is_idle = |rule: &Rule| (1..ROUNDS).contains(&round) && !proven.contains(&rule.semel);
+            let draws = rules.flat_map(|rule| vec![rule; if is_idle(rule) { DRAWS_PER_IDLE_RULE } else { DRAWS_PER_RULE }]);
             let (rules, drawn): (Vec<_>, Vec<_>) =
                 draws.filter_map(|rule| Some((rule, grammar.draw(rule, &pools, &mut random)?))).unzip();
             let answers = match round {
