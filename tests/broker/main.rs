@@ -10,6 +10,7 @@ mod cases;
 mod changing_topics;
 mod durability;
 mod exactly_once;
+mod expressions;
 mod formats;
 mod kit_self_test;
 mod limits;
