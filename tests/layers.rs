@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Lowest first. Each may import those before it.
-const CORE: [&str; 8] = ["model", "expr", "format", "config", "plan", "state", "step", "engine"];
+const CORE: [&str; 11] =
+    ["model", "expr", "format", "config", "state", "steps", "sinks", "logical", "plan", "step", "engine"];
 /// They go on top of the core in the same way, and reach the world only through ports.
 const PROTOCOL: [&str; 2] = ["worker", "status"];
 /// They import the core and the protocol, and never each other.

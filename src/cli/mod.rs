@@ -89,7 +89,7 @@ pub fn main() -> Result<(), Failure> {
         Command::DeadLetters(command) => dead_letters::run(&command),
         Command::Reset(arguments) => reset::run(&arguments),
         Command::Init(arguments) => init::run(&arguments),
-        Command::Schema => print(&format!("{:#}", crate::config::schema::schema())),
+        Command::Schema => print(&format!("{:#}", crate::config::schema::schema(&plan::TOP))),
         Command::Completions(arguments) => completions::run(&arguments),
     }
 }

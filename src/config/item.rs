@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use toml::de::DeValue;
 
 use super::wording::quoted;
-use super::{Document, FieldUse, Span};
-use crate::expr::Reads;
-use crate::model::problem::Severity;
+use super::{Document, Mentions, Port, Problems, Span};
+use crate::format::fields::Fields;
 
 #[derive(Clone)]
 pub struct Item<'a> {
@@ -16,17 +15,28 @@ pub struct Item<'a> {
     key: String,
     position: usize,
     only_for_connection: bool,
+    /// Whose records its expressions see.
+    pub(super) port: Port,
 }
 
 impl<'a> Item<'a> {
     pub(super) fn root(document: &'a Document<'a>, value: &'a DeValue<'a>) -> Self {
-        Self { document, value, key: String::new(), position: 0, only_for_connection: false }
+        Self { document, value, key: String::new(), position: 0, only_for_connection: false, port: Port::Input }
     }
 
     /// Marks this value, and all inside it, as needed only to connect. Offline, a getter that meets an unset
     /// variable or a missing file there returns `None` and reports nothing.
     pub fn for_connection(self) -> Self {
         Self { only_for_connection: true, ..self }
+    }
+
+    pub(super) fn over(self, port: Port) -> Self {
+        Self { port, ..self }
+    }
+
+    /// Reads a key's default as if this table held it.
+    pub(super) fn read_default<T>(&self, toml: &str, read: fn(&Item<'_>) -> Option<T>) -> Option<T> {
+        read(&Item { value: DeValue::parse(toml).expect("a default is TOML").get_ref(), ..self.clone() })
     }
 
     pub(super) fn may_be_unset(&self) -> bool {
@@ -43,27 +53,27 @@ impl<'a> Item<'a> {
         &self.key
     }
 
-    pub fn file_has_errors(&self) -> bool {
-        self.document.problems.borrow().iter().any(|problem| problem.is_error())
+    pub fn span(&self) -> Span {
+        Span { key: self.key.clone(), line: self.document.line_at(self.position) }
+    }
+
+    /// Those of the whole file.
+    pub fn problems(&self) -> &'a Problems {
+        &self.document.problems
+    }
+
+    /// What has been noted since the last call.
+    pub fn take_mentions(&self) -> Mentions {
+        self.document.mentions.take()
+    }
+
+    /// Every top-level field that any expression in the file names.
+    pub fn take_fields(&self) -> Fields {
+        self.document.fields.take()
     }
 
     pub fn error(&self, what: impl Into<String>, fix: impl Into<String>) {
-        self.report(Severity::Error, what.into(), fix.into());
-    }
-
-    pub fn error_at(&self, span: &Span, what: impl Into<String>, fix: impl Into<String>) {
-        self.document.report(Severity::Error, span.line, &span.key, what.into(), fix.into());
-    }
-
-    /// Notes what an expression in this value reads, for the checks that need the whole graph.
-    pub fn note_reads(&self, reads: Reads) {
-        let span = Span { key: self.key.clone(), line: self.document.line_at(self.position) };
-        self.document.uses.borrow_mut().push(FieldUse { span, reads });
-    }
-
-    /// All that was noted since the last call.
-    pub fn take_uses(&self) -> Vec<FieldUse> {
-        self.document.uses.take()
+        self.problems().error(&self.span(), what, fix);
     }
 
     /// Reports an error and stands in for the value.
@@ -73,11 +83,18 @@ impl<'a> Item<'a> {
     }
 
     pub fn warn(&self, what: impl Into<String>, fix: impl Into<String>) {
-        self.report(Severity::Warning, what.into(), fix.into());
+        self.problems().warn(&self.span(), what, fix);
     }
 
-    fn report(&self, severity: Severity, what: String, fix: String) {
-        self.document.report(severity, self.document.line_at(self.position), &self.key, what, fix);
+    /// Reports that this value would send a secret with no TLS, unless the table's `allow_plaintext` may be true.
+    pub fn refuse_plaintext(&self, allow_plaintext: Option<bool>, secret: &str, remedy: &str) {
+        // A command that connects to nothing sends nothing.
+        if allow_plaintext == Some(false) && !self.is_offline() {
+            self.error(
+                format!("without TLS, {secret} would cross the network in the clear"),
+                format!("{remedy}; or, on a network that you trust, add allow_plaintext = true beside this key"),
+            );
+        }
     }
 
     pub(super) fn wrong_type<T>(&self, expected: &str, fix: &str) -> Option<T> {

@@ -1,72 +1,184 @@
-//! Every key that a pipeline file may have. A test holds `docs/reference.md` to these lists.
+//! One declaration of a key gives its reader, its part of the JSON Schema and its row in `docs/reference.md`.
 
+use super::{Item, Port, Table};
+
+/// Declares keys of a table. A key's doc comment is its meaning in the reference, and a key with none shares the row
+/// of the key before it. The struct has a field for each key, which is `None` if the value is unknown. A key with an
+/// underscore before its name needs more than its own value, so the reader of the whole table reads it.
+macro_rules! keys {
+    ($visibility:vis struct $name:ident { $($(#[doc = $meaning:literal])* $key:ident: $value:ty = $how:expr,)* }) => {
+        $visibility struct $name {
+            $(pub $key: Option<$value>,)*
+        }
+
+        impl $crate::config::keys::Declared for $name {
+            const ROWS: &[$crate::config::keys::Row] = &[$($crate::config::keys::Key::<_, $value>::row($how, stringify!($key), concat!($($meaning),*))),*];
+
+            fn read(table: &$crate::config::Table<'_>) -> Self {
+                Self { $($key: $how.read(table, stringify!($key)),)* }
+            }
+        }
+    };
+}
+pub(crate) use keys;
+
+pub trait Declared {
+    const ROWS: &[Row];
+
+    /// Looks at every key, so that one pass reports every problem.
+    fn read(table: &Table<'_>) -> Self;
+}
+
+/// Every key that a table may have.
 pub struct Keys {
     /// What messages and the reference call the table.
     pub title: &'static str,
-    shared: &'static [&'static str],
-    own: &'static [&'static str],
+    pub parts: &'static [&'static [Row]],
 }
 
 impl Keys {
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.shared.iter().chain(self.own).copied()
+    pub fn rows(&self) -> impl Iterator<Item = &'static Row> + use<> {
+        self.parts.iter().copied().flatten()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.rows().map(Row::name)
     }
 }
 
-/// Declares each table, and lists them all.
-macro_rules! tables {
-    ($($name:ident, $title:literal, $shared:expr, $own:expr;)*) => {
-        $(pub static $name: Keys = Keys { title: $title, shared: &$shared, own: &$own };)*
-        pub static ALL: &[&Keys] = &[$(&$name),*];
-    };
+/// All of a key but its reader.
+#[derive(Clone, Copy)]
+pub struct Row {
+    field: &'static str,
+    pub meaning: &'static str,
+    pub absent: Absent,
+    pub form: Form,
+    /// Whether the processes of one pipeline may differ in it.
+    pub is_free: bool,
 }
 
-const TYPED: [&str; 2] = ["type", "input"];
+impl Row {
+    pub fn name(&self) -> &'static str {
+        self.field.trim_start_matches("r#").trim_start_matches('_')
+    }
+}
 
-tables! {
-    TOP, "the top level", [],
-        ["name", "kafka", "durability", "runtime", "dead_letter", "topics", "sources", "steps", "sinks", "tests", "registry"];
-    REGISTRY, "[registry]", [], ["url", "username", "password", "allow_plaintext"];
-    KAFKA, "[kafka]", [], ["brokers", "tls", "sasl", "properties"];
-    TLS, "[kafka.tls]", [], ["ca", "cert", "key", "key_password"];
-    SASL, "[kafka.sasl]", [], [
-        "mechanism", "username", "password", "token_url", "client_id", "client_secret", "scope", "extensions",
-        "allow_plaintext",
-    ];
-    DURABILITY, "[durability]", [], ["min_insync_replicas", "replication_factor"];
-    RUNTIME, "[runtime]", [], [
-        "commit_interval", "workers", "state_dir", "state_memory", "shuffle_partitions", "instance",
-        "session_timeout", "transaction_timeout", "listen", "expose_records",
-    ];
-    DEAD_LETTER, "[dead_letter]", [], ["topic", "on_bad_record"];
-    TOPIC, "a topic", [], ["partitions", "replication_factor", "config"];
-    TEST, "a test", [], ["name", "given", "expect", "dead_letters"];
-    GIVEN, "a given record", [], ["source", "partition", "key", "value", "headers", "timestamp"];
-    SOURCE, "a source", [], [
-        "topic", "format", "key_format", "start", "event_time", "time_format", "time_zone", "out_of_orderness",
-        "idle_after", "advance_when_idle", "max_ahead", "partitioned_by", "schema", "key_schema", "message",
-        "key_message", "framing", "key_framing",
-    ];
+/// What it means when a key is left out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Absent {
+    /// An error, whose fix shows this TOML value.
+    Required(&'static str),
+    /// The same as this TOML value.
+    Default(&'static str),
+    /// What these words say.
+    Means(&'static str),
+}
 
-    FILTER, "a filter step", TYPED, ["where"];
-    MAP, "a map step", TYPED, ["select", "value", "set", "drop"];
-    EXPLODE, "an explode step", TYPED, ["array", "as"];
-    LOOKUP, "a lookup step", TYPED, ["table", "table_key", "on", "as"];
-    DEDUP, "a dedup step", TYPED, ["id", "retention", "version", "late"];
-    WINDOW, "a window step", TYPED, [
-        "size", "slide", "offset", "gap", "calendar", "time_zone", "group_by", "aggregate", "allowed_lateness",
-        "emit", "late",
-    ];
-    AGGREGATE, "an aggregate step", TYPED, ["group_by", "aggregate", "retention"];
-    TRAILING, "a trailing step", TYPED, ["size", "group_by", "aggregate", "late"];
-    JOIN, "a join step", ["type"], ["left", "right", "left_on", "right_on", "before", "after", "kind", "late"];
+#[derive(Clone, Copy)]
+pub enum Form {
+    Value,
+    /// The name of a source or a step, which makes an edge of the graph.
+    Link(Port),
+    Table(&'static Keys),
+    List(&'static Keys),
+    /// A table of tables, whose names the user chooses.
+    Named(&'static Keys),
+    /// The same, where the `type` of each decides its other keys.
+    Typed(fn() -> Vec<(&'static str, &'static Keys)>),
+}
 
-    KAFKA_SINK, "a kafka sink", TYPED, [
-        "topic", "format", "key", "headers", "timestamp", "acks", "key_format", "subject", "key_subject", "schema",
-        "key_schema", "message", "key_message",
-    ];
-    POSTGRES_SINK, "a postgres sink", TYPED,
-        ["url", "table", "columns", "primary_key", "delete_when", "unchanged_value", "mode"];
-    FILE_SINK, "a file sink", TYPED, ["path", "partition_by", "roll_size", "roll_interval"];
-    HTTP_SINK, "an http sink", TYPED, ["url", "headers", "idempotency_key", "concurrency", "timeout", "allow_plaintext"];
+/// How to get a `V` for one key, whose value is a `T`.
+pub struct Key<T, V = T> {
+    row: Row,
+    read: Reader<T>,
+    finish: fn(Option<T>) -> Option<V>,
+    port: Port,
+}
+
+type Reader<T> = fn(&Item<'_>) -> Option<T>;
+
+const fn key<T, V>(absent: Absent, read: Reader<T>, finish: fn(Option<T>) -> Option<V>) -> Key<T, V> {
+    Key {
+        row: Row { field: "", meaning: "", absent, form: Form::Value, is_free: false },
+        read,
+        finish,
+        port: Port::Input,
+    }
+}
+
+pub const fn required<T>(example: &'static str, read: Reader<T>) -> Key<T> {
+    key(Absent::Required(example), read, |value| value)
+}
+
+pub const fn default<T>(toml: &'static str, read: Reader<T>) -> Key<T> {
+    key(Absent::Default(toml), read, |value| value)
+}
+
+pub const fn optional<T>(means: &'static str, read: Reader<T>) -> Key<T, Option<T>> {
+    key(Absent::Means(means), read, Some)
+}
+
+/// For a list or a table that is empty when it is left out.
+pub const fn or_empty<T: Default>(means: &'static str, read: Reader<T>) -> Key<T> {
+    key(Absent::Means(means), read, |value| Some(value.unwrap_or_default()))
+}
+
+/// For a key that the reader of the whole table reads.
+pub const fn deferred(absent: Absent) -> Key<()> {
+    key(absent, |_| None, |value| value)
+}
+
+pub const fn link(port: Port) -> Key<String> {
+    required("\"orders\"", |item| item.text()).of(Form::Link(port))
+}
+
+impl<T, V> Key<T, V> {
+    pub const fn of(mut self, form: Form) -> Self {
+        self.row.form = form;
+        self
+    }
+
+    /// Marks a key that decides no result, or that says how to reach a server. The manifest leaves it out.
+    pub const fn free(mut self) -> Self {
+        self.row.is_free = true;
+        self
+    }
+
+    /// Says whose records the key's expressions see, in a step with several kinds of input.
+    pub const fn over(self, port: Port) -> Self {
+        Self { port, ..self }
+    }
+
+    pub const fn row(self, field: &'static str, meaning: &'static str) -> Row {
+        Row { field, meaning, ..self.row }
+    }
+
+    pub fn read(self, table: &Table<'_>, field: &'static str) -> Option<V> {
+        let name = Row { field, ..self.row }.name();
+        if field.starts_with('_') {
+            return None;
+        }
+        let value = match (table.get(name), self.row.absent) {
+            (Some(item), _) => (self.read)(&item.over(self.port))?,
+            (None, _) if table.mentions(name) => return None,
+            (None, Absent::Required(example)) => return table.require(name, example).and(None),
+            (None, Absent::Default(toml)) => table.item.read_default(toml, self.read)?,
+            (None, Absent::Means(_)) => return (self.finish)(None),
+        };
+        (self.finish)(Some(value))
+    }
+}
+
+keys! {
+    pub struct TypeKey {
+        /// As in the heading.
+        _type: () = deferred(Absent::Required("")),
+    }
+}
+
+keys! {
+    pub struct InputKey {
+        /// A source, a step, `STEP.late`, or a list of these.
+        _input: () = deferred(Absent::Required("\"orders\"")).of(Form::Link(Port::Input)),
+    }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::expr::Expr;
+
 /// The default knows nothing: a record may have any field.
 #[derive(Clone, Debug, Default)]
 pub struct KnownFields {
@@ -53,6 +55,11 @@ impl KnownFields {
         path.iter()
             .enumerate()
             .try_fold(self.clone(), |parent, (depth, name)| parent.field(name).ok_or((depth, parent)))
+    }
+
+    /// What is known about the value of an expression over these fields.
+    pub fn of(&self, expr: &Expr) -> Self {
+        expr.as_path().and_then(|path| self.at(&path).ok()).unwrap_or_default()
     }
 
     /// Writes a field, and makes the objects that lead to it.

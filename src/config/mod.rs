@@ -4,10 +4,14 @@
 //! The one exception is described at [`Item::for_connection`].
 
 pub mod encoding;
+mod expression;
+pub mod formats;
 mod item;
 mod json;
 pub mod keys;
 mod known_fields;
+pub mod names;
+mod problems;
 mod scalar;
 pub mod schema;
 mod table;
@@ -19,11 +23,16 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use crate::expr::Reads;
-use crate::model::problem::{Problem, Severity};
+use crate::format::fields::Fields;
+use crate::model::problem::Problem;
+pub use expression::{FieldPath, split_path};
 pub use item::Item;
 pub use known_fields::KnownFields;
+pub use problems::{FieldUse, Mentions, Name, Port, Problems, Span};
 pub use table::Table;
+
+/// What is wrong, and the fix.
+pub type Mistake = (String, String);
 
 /// The largest pipeline file, and the largest file that `${file:}` takes in.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -34,20 +43,6 @@ pub trait Environment {
     fn read(&self, path: &Path) -> std::io::Result<Vec<u8>>;
 }
 
-/// A place in the file.
-#[derive(Clone, Debug)]
-pub struct Span {
-    /// The whole path of a key, such as `steps.totals.size`.
-    pub key: String,
-    pub line: usize,
-}
-
-/// What one expression in the file reads.
-pub struct FieldUse {
-    pub span: Span,
-    pub reads: Reads,
-}
-
 /// One file being read, and the problems found in it so far.
 pub struct Document<'a> {
     path: &'a Path,
@@ -56,14 +51,17 @@ pub struct Document<'a> {
     is_unneeded: fn(&str) -> bool,
     /// Where each newline is.
     newlines: Vec<usize>,
-    problems: RefCell<Vec<Problem>>,
-    /// Of the expressions in the source, step or sink that is being read.
-    uses: RefCell<Vec<FieldUse>>,
+    problems: Problems,
+    /// Every top-level field that an expression has named so far.
+    fields: RefCell<Fields>,
+    /// Of the source, step or sink that is being read.
+    mentions: RefCell<Mentions>,
 }
 
 impl<'a> Document<'a> {
     pub fn new(path: &'a Path, env: &'a dyn Environment, is_unneeded: fn(&str) -> bool) -> Self {
-        Self { path, env, is_unneeded, newlines: Vec::new(), problems: RefCell::default(), uses: RefCell::default() }
+        let (problems, (newlines, fields, mentions)) = (Problems::new(path.display().to_string()), Default::default());
+        Self { path, env, is_unneeded, newlines, problems, fields, mentions }
     }
 
     /// Parses the file and hands its top level to `build`. Gives the result if there was no error, and every
@@ -75,13 +73,11 @@ impl<'a> Document<'a> {
                 self.parse(&text).and_then(|root| build(Item::root(&self, &root)))
             }
             Err(error) => {
-                self.report(Severity::Error, error.line, "", format!("the file {}", error.what), error.fix.into());
+                self.error(error.line, format!("the file {}", error.what), error.fix);
                 None
             }
         };
-        let mut problems = self.problems.into_inner();
-        problems.sort_by_key(|problem| problem.line);
-        (built.filter(|_| !problems.iter().any(Problem::is_error)), problems)
+        (built.filter(|_| !self.problems.has_errors()), self.problems.finish())
     }
 
     /// What the parser makes of broken TOML is a guess, so a syntax error ends the reading.
@@ -105,7 +101,7 @@ impl<'a> Document<'a> {
                 } else {
                     "close every quote and bracket, and put text, durations and ${VARIABLES} in quotes"
                 };
-                self.report(Severity::Error, line, "", format!("this is not valid TOML: {message}"), fix.into());
+                self.error(line, format!("this is not valid TOML: {message}"), fix);
                 reported = line;
             }
             // After an open bracket or quote, every later line looks wrong too.
@@ -131,8 +127,13 @@ impl<'a> Document<'a> {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
-    fn report(&self, severity: Severity, line: usize, key: &str, what: String, fix: String) {
-        let file = self.path.display().to_string();
-        self.problems.borrow_mut().push(Problem { severity, file, line, key: key.into(), what, fix });
+    fn error(&self, line: usize, what: String, fix: &str) {
+        self.problems.error(&Span { key: String::new(), line }, what, fix);
     }
+}
+
+/// Like collecting into an `Option`, but goes on after a failure so that the rest report theirs too.
+pub fn all<T>(results: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
+    let results: Vec<_> = results.into_iter().collect();
+    results.into_iter().collect()
 }

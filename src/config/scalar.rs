@@ -7,7 +7,7 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use toml::de::DeValue;
 
 use super::wording::{self, nearest, quoted, suggest};
-use super::{Item, variables};
+use super::{Item, Mistake, variables};
 use crate::model::decimal::Rounding;
 use crate::model::interval::{MAX_DURATION, parse_duration};
 use crate::model::number::Written;
@@ -29,7 +29,7 @@ impl Item<'_> {
 
     /// Reads a single value with a parser whose error, a pair of what and fix, may quote its input.
     /// The error is withheld if some of that input came from a variable or a file.
-    pub fn parse<T>(&self, expected: &str, parser: impl FnOnce(&str) -> Result<T, (String, String)>) -> Option<T> {
+    pub fn parse<T>(&self, expected: &str, parser: impl FnOnce(&str) -> Result<T, Mistake>) -> Option<T> {
         let (text, from_outside) = self.expand(expected)?;
         match parser(&text) {
             Ok(value) => Some(value),

@@ -6,7 +6,7 @@ use super::wording::{nearest, one_of, quoted};
 
 pub struct Table<'a> {
     pub item: Item<'a>,
-    keys: &'static Keys,
+    pub keys: &'static Keys,
     entries: Vec<(&'a str, Item<'a>)>,
     /// Keys that an unknown one was taken for. To call them missing too would report one slip twice.
     misspelt: Vec<&'static str>,
@@ -31,8 +31,18 @@ impl<'a> Item<'a> {
         Some(Table { item: self.clone(), keys, entries, misspelt })
     }
 
-    /// Reads the `type` of a step or a sink, which decides what other keys it has.
-    pub fn type_among<T: Copy>(&self, noun: &str, types: &[(&str, T)]) -> Option<T> {
+    /// Reads a step or a sink, whose `type` decides what other keys it has.
+    pub fn typed_table<T: Copy>(
+        &self,
+        noun: &str,
+        types: &[T],
+        describe: fn(&T) -> (&'static str, &'static Keys),
+    ) -> Option<(T, Table<'a>)> {
+        let chosen = self.type_among(noun, &types.iter().map(|each| (describe(each).0, *each)).collect::<Vec<_>>())?;
+        Some((chosen, self.table(describe(&chosen).1)?))
+    }
+
+    fn type_among<T: Copy>(&self, noun: &str, types: &[(&str, T)]) -> Option<T> {
         let entries = self.entries()?;
         if let Some((_, item)) = entries.iter().find(|(name, _)| *name == "type") {
             return item.keyword(noun, types);
@@ -83,11 +93,16 @@ impl<'a> Table<'a> {
         self.get_or(key, None, |item| read(item).map(Some))
     }
 
-    /// A table that only a connection needs. One that is left out reads as empty, so that its defaults apply.
-    pub fn connection_section(&self, key: &str, keys: &'static Keys) -> Table<'a> {
-        self.get(key).and_then(|item| item.for_connection().table(keys)).unwrap_or_else(|| {
+    /// The same table with no keys given, from which to read the defaults.
+    pub fn emptied(&self) -> Self {
+        Self { item: self.item.clone(), keys: self.keys, entries: Vec::new(), misspelt: Vec::new() }
+    }
+
+    /// A table inside this one. One that is left out reads as empty, so that its defaults apply.
+    pub fn section(&self, key: &str, keys: &'static Keys, mark: fn(Item<'a>) -> Item<'a>) -> Table<'a> {
+        self.get(key).and_then(|item| mark(item).table(keys)).unwrap_or_else(|| {
             let misspelt = if self.mentions(key) { keys.names().collect() } else { Vec::new() };
-            Table { item: self.item.clone(), keys, entries: Vec::new(), misspelt }
+            Table { keys, misspelt, ..self.emptied() }
         })
     }
 }

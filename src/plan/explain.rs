@@ -1,10 +1,9 @@
 //! A plan in words.
 
-use super::graph::Graph;
 use super::sink::{Acks, SinkKind};
-use super::{Edge, Node, Plan, Role, Stage};
-use crate::config::Item;
+use super::{Edge, Node, Plan, Role, Stage, StepId};
 use crate::config::wording::counted;
+use crate::logical::Pipeline;
 
 /// The settings of each source and step as the file spells them. Compiled expressions are not shown, since a
 /// variable in one may be a secret.
@@ -17,15 +16,14 @@ pub struct Notes {
 type Written = Vec<(String, String)>;
 
 impl Notes {
-    pub(super) fn new(graph: &Graph<'_>, order: &[usize]) -> Self {
-        let written = |item: &Item<'_>| {
-            let settings = item.children().into_iter().filter(|(key, _)| !["type", "input", "topic"].contains(key));
-            let on_one_line = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
-            settings.map(|(key, item)| (key.to_owned(), on_one_line(item.written()))).collect()
+    pub(super) fn new(graph: &Pipeline, order: &[usize]) -> Self {
+        let written = |all: &Written| {
+            let settings = all.iter().filter(|(key, _)| !["type", "input", "topic"].contains(&&**key));
+            settings.map(|(key, text)| (key.clone(), text.split_whitespace().collect::<Vec<_>>().join(" "))).collect()
         };
         Self {
-            sources: graph.sources.iter().map(|source| written(&source.item)).collect(),
-            steps: order.iter().map(|&step| written(&graph.steps[step].item)).collect(),
+            sources: graph.sources.iter().map(|source| written(&source.written)).collect(),
+            steps: order.iter().map(|&step| written(&graph.steps[step].written)).collect(),
         }
     }
 }
@@ -50,13 +48,11 @@ fn rows(plan: &Plan, stage: &Stage, node: &Node) -> Vec<(String, String)> {
     let none = &Written::new();
     let (what, settings) = match node.role {
         Role::Source(source) => ("source".into(), &plan.notes.sources[source]),
-        Role::Step(step) if plan.steps[step].kind.is_stateful() => {
-            (format!("{}, in place: no shuffle", plan.steps[step].kind.type_name()), &plan.notes.steps[step])
+        Role::Step(step) if plan.steps[step].is_stateful() => {
+            (format!("{}, in place: no shuffle", plan.steps[step].type_name), &plan.notes.steps[step])
         }
-        Role::Step(step) | Role::Receive(step) => (plan.steps[step].kind.type_name().into(), &plan.notes.steps[step]),
-        Role::Send(step, to) => {
-            (format!("shuffle to stage {}, {}", to + 1, shuffle_key(&plan.notes.steps[step])), none)
-        }
+        Role::Step(step) | Role::Receive(step) => (plan.steps[step].type_name.into(), &plan.notes.steps[step]),
+        Role::Send(step, to) => (format!("shuffle to stage {}, {}", to + 1, shuffle_key(plan, step)), none),
         Role::Enqueue(_, to) => (format!("outbox of stage {}", to + 1), none),
         Role::Sink(sink) | Role::Deliver(sink) => match &plan.sinks[sink].kind {
             SinkKind::Kafka(kafka) if kafka.acks == Acks::All => {
@@ -93,12 +89,12 @@ fn name(plan: &Plan, node: &Node) -> String {
     }
 }
 
-fn shuffle_key(settings: &Written) -> String {
-    let value =
-        |wanted: &str| settings.iter().find(|(key, value)| key == wanted && !value.is_empty()).map(|(_, value)| value);
-    match (value("id").or(value("group_by")), value("left_on"), value("right_on")) {
-        (Some(key), ..) => format!("by {key}"),
-        (_, Some(left), Some(right)) => format!("by {left} on the left and {right} on the right"),
+fn shuffle_key(plan: &Plan, step: StepId) -> String {
+    let value = |wanted: &&str| plan.notes.steps[step].iter().find(|(key, value)| key == wanted && !value.is_empty());
+    let settings = plan.steps[step].properties.state.iter().flat_map(|state| state.key_settings);
+    match settings.filter_map(value).collect::<Vec<_>>()[..] {
+        [(_, key)] => format!("by {key}"),
+        [(_, left), (_, right)] => format!("by {left} on the left and {right} on the right"),
         _ => "all to one task".into(),
     }
 }

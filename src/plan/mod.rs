@@ -6,11 +6,7 @@ mod compile;
 pub mod edit;
 pub mod example;
 mod explain;
-mod fingerprint;
-mod graph;
-mod in_place;
-mod known_fields;
-pub mod outline;
+pub mod manifest;
 mod read;
 pub mod settings;
 pub mod sink;
@@ -18,24 +14,19 @@ mod stages;
 pub mod step;
 #[cfg(test)]
 mod tests;
-mod topics;
 
-use crate::expr::Expr;
-use crate::format::decode::Decoding;
 use crate::format::fields::Fields;
-use crate::model::event_time::EventTime;
-use crate::model::record::Format;
-use crate::model::time::TimeParser;
+pub use crate::logical::DEAD_LETTERS;
+pub use crate::logical::source::{Source, Start};
 pub use compile::{Purpose, compile};
 pub use explain::explain;
+pub use manifest as outline;
+pub use read::TOP;
 use settings::Settings;
 use sink::Sink;
 use step::Step;
 #[cfg(test)]
 pub use tests::from_text;
-
-/// What dead letters are called where sinks are named. No sink may have this name.
-pub const DEAD_LETTERS: &str = "dead-letter";
 
 /// Indexes into [`Plan::sources`], [`Plan::steps`], [`Plan::sinks`] and [`Plan::stages`].
 pub type SourceId = usize;
@@ -64,38 +55,6 @@ pub struct Plan {
     pub examples: Vec<example::Example>,
     pub outline: outline::Outline,
     notes: explain::Notes,
-}
-
-pub struct Source {
-    pub name: String,
-    pub topic: String,
-    /// As expressions read them: JSON, where there is a decoding.
-    pub format: Format,
-    pub key_format: Format,
-    pub decoding: Option<Decoding>,
-    pub key_decoding: Option<Decoding>,
-    pub start: Start,
-    /// `None` takes the record's Kafka timestamp.
-    pub event_time: Option<Expr>,
-    pub time_parser: TimeParser,
-    /// Whether the file names a `time_zone`. If not, the first time without an offset gets a warning.
-    pub has_time_zone: bool,
-    pub out_of_orderness: i64,
-    pub idle_after: Option<i64>,
-    pub advance_when_idle: bool,
-    pub max_ahead: i64,
-    /// Whether the file sets `partitioned_by`, so that the topic's partition count must not change.
-    pub partitioned: bool,
-    /// The sources, this one included, whose watermarks meet this one's in some stateful step.
-    /// Empty when this source feeds none, so that nothing waits for its watermark.
-    pub peers: Vec<SourceId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
-    At(EventTime),
 }
 
 /// The part of a pipeline that reads one topic. Each partition of that topic is a task.

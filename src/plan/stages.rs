@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::read::names::{Input, Producer};
-use super::sink::Sink;
-use super::step::StepKind;
-use super::{Edge, Node, Role, SinkId, Source, Stage, StageId, StepId, in_place, topics};
+use super::{Edge, Node, Role, Side, SinkId, Source, Stage, StageId, StepId};
+use crate::config::Port;
 use crate::expr::Expr;
+use crate::logical::{self, Input, Producer, topics};
 
 /// Where the records of one producer are to be had.
 #[derive(Clone)]
@@ -29,24 +28,23 @@ impl<'e> Cutter<'e> {
         Self { pipeline, stages: Vec::new(), streams: HashMap::new() }
     }
 
-    pub fn add_source(&mut self, source: &Source, partitioned_by: Option<&'e Expr>) {
-        let id = self.stages.len();
+    pub fn add_source(&mut self, source: &'e Source) {
+        let (id, partitioned_by) = (self.stages.len(), source.partitioned_by.as_ref());
         self.add_stage(&source.name, source.topic.clone(), Vec::new(), Role::Source(id));
         self.streams.insert(Producer::Source(id), Stream { nodes: vec![(id, 0)], partitioned_by });
     }
 
     /// `in_file` is the number by which inputs refer to the step. Returns whether the step has no shuffle.
-    pub fn add_step(&mut self, id: StepId, in_file: usize, name: &str, kind: &StepKind, inputs: &[Input<'_>]) -> bool {
-        let partitioned_by = self.partitioning(inputs);
-        let in_place = !kind.is_stateful()
-            || (inputs.len() == 1 && partitioned_by.is_some_and(|expr| in_place::is_keyed_by(kind, expr)));
+    pub fn add_step(&mut self, id: StepId, in_file: usize, name: &str, step: &logical::Step, inputs: &[Input]) -> bool {
+        let inputs: Vec<_> = inputs.iter().filter(|input| input.port != Port::Table).collect();
+        let partitioned_by = self.partitioning(&inputs);
+        let in_place = step.properties.state.as_ref().is_none_or(|state| {
+            inputs.len() == 1 && partitioned_by.is_some_and(|expr| state.keyed_by.contains(&expr.canonical()))
+        });
         let next = self.stages.len();
         let nodes = self.attach(inputs, if in_place { Role::Step(id) } else { Role::Send(id, next) });
         let out = if in_place {
-            Stream {
-                nodes: nodes.clone(),
-                partitioned_by: partitioned_by.filter(|expr| in_place::preserves(kind, expr)),
-            }
+            Stream { nodes: nodes.clone(), partitioned_by: partitioned_by.filter(|expr| step.spec.preserves(expr)) }
         } else {
             let upstream = nodes.iter().map(|(stage, _)| *stage).collect();
             self.add_stage(name, topics::shuffle(self.pipeline, name), upstream, Role::Receive(id));
@@ -57,13 +55,13 @@ impl<'e> Cutter<'e> {
         in_place
     }
 
-    pub fn add_sink(&mut self, id: SinkId, sink: &Sink, inputs: &[Input<'_>]) {
-        if !sink.kind.has_outbox() {
+    pub fn add_sink(&mut self, id: SinkId, name: &str, has_outbox: bool, inputs: &[Input]) {
+        if !has_outbox {
             self.attach(inputs, Role::Sink(id));
             return;
         }
         let nodes = self.attach(inputs, Role::Enqueue(id, self.stages.len()));
-        let (name, upstream) = (topics::outbox_stage(&sink.name), nodes.iter().map(|(stage, _)| *stage).collect());
+        let (name, upstream) = (topics::outbox_stage(name), nodes.iter().map(|(stage, _)| *stage).collect());
         self.add_stage(&name, topics::shuffle(self.pipeline, &name), upstream, Role::Deliver(id));
     }
 
@@ -78,7 +76,7 @@ impl<'e> Cutter<'e> {
 
     /// What still tells the partition of every record of these inputs. Two sources never agree, even on one
     /// expression: equal values may be in partition 0 of one and partition 1 of the other.
-    fn partitioning(&self, inputs: &[Input<'_>]) -> Option<&'e Expr> {
+    fn partitioning(&self, inputs: &[&Input]) -> Option<&'e Expr> {
         let mut streams = inputs.iter().map(|input| &self.streams[&input.from]);
         let first = streams.next()?;
         let agrees = |other: &Stream<'_>| other.partitioned_by.is_some() && other.nodes[0].0 == first.nodes[0].0;
@@ -86,7 +84,7 @@ impl<'e> Cutter<'e> {
     }
 
     /// Adds one node with this role to each stage that holds one of the inputs.
-    fn attach(&mut self, inputs: &[Input<'_>], role: Role) -> Vec<(StageId, usize)> {
+    fn attach<'i>(&mut self, inputs: impl IntoIterator<Item = &'i Input>, role: Role) -> Vec<(StageId, usize)> {
         let mut added = BTreeMap::new();
         for input in inputs {
             for &(stage, from) in &self.streams[&input.from].nodes {
@@ -97,7 +95,7 @@ impl<'e> Cutter<'e> {
                 });
                 let from = &mut nodes[from];
                 let edges = if matches!(input.from, Producer::Late(_)) { &mut from.late } else { &mut from.out };
-                edges.push(Edge { to, side: input.side });
+                edges.push(Edge { to, side: if input.port == Port::Right { Side::Right } else { Side::Left } });
             }
         }
         added.into_iter().collect()

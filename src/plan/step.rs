@@ -1,19 +1,44 @@
 //! What each step does, with its expressions compiled.
 
-use jiff::tz::TimeZone;
+use std::any::Any;
 
 use super::SourceId;
-use crate::expr::Expr;
-use crate::expr::aggregate::Aggregates;
+pub use crate::config::FieldPath;
+use crate::expr::{Expr, Reads};
+pub use crate::steps::aggregate::Totals;
+pub use crate::steps::dedup::Dedup;
+pub use crate::steps::explode::Explode;
+use crate::steps::filter::Filter;
+pub use crate::steps::grouping::Grouping;
+pub use crate::steps::join::Join;
+pub use crate::steps::lookup::Lookup;
+pub use crate::steps::map::{Map, MapBase};
+use crate::steps::spec::{Properties, StepSpec};
+pub use crate::steps::trailing::Trailing;
+pub use crate::steps::window::{CalendarUnit, Session, Shape, Window};
 
 pub struct Step {
     pub name: String,
+    /// Its `type` in the file.
+    pub type_name: &'static str,
     pub kind: StepKind,
+    pub properties: Properties,
+    /// The source whose rows it looks up.
+    pub table: Option<SourceId>,
+    /// What each of its expressions reads.
+    pub reads: Vec<Reads>,
     /// Whether late records are only counted. Otherwise they go to the readers of `STEP.late`, or to the dead letters.
     pub drop_late: bool,
     /// For a stateful step, a digest of all that decides how its stored state is read and where it lives.
     /// It is kept in every checkpoint, and state with another fingerprint is refused.
     pub fingerprint: String,
+}
+
+impl Step {
+    /// Whether the step needs all records with one key in one task.
+    pub fn is_stateful(&self) -> bool {
+        self.properties.state.is_some()
+    }
 }
 
 pub enum StepKind {
@@ -30,6 +55,23 @@ pub enum StepKind {
 }
 
 impl StepKind {
+    pub(super) fn new(spec: Box<dyn StepSpec>, table: Option<SourceId>) -> Self {
+        fn from<T: Any>(spec: Box<dyn Any>, wrap: impl FnOnce(T) -> StepKind) -> Result<StepKind, Box<dyn Any>> {
+            spec.downcast().map(|spec| wrap(*spec))
+        }
+        from(spec, |Filter(condition)| Self::Filter(condition))
+            .or_else(|spec| from(spec, Self::Map))
+            .or_else(|spec| from(spec, Self::Explode))
+            .or_else(|spec| from(spec, |own| Self::Lookup(Lookup { table: table.expect("it was checked"), ..own })))
+            .or_else(|spec| from(spec, Self::Dedup))
+            .or_else(|spec| from(spec, Self::Window))
+            .or_else(|spec| from(spec, Self::Session))
+            .or_else(|spec| from(spec, Self::Totals))
+            .or_else(|spec| from(spec, Self::Trailing))
+            .or_else(|spec| from(spec, Self::Join))
+            .expect("every spec has a kind")
+    }
+
     /// Whether the step needs all records with one key in one task.
     pub fn is_stateful(&self) -> bool {
         !matches!(self, Self::Filter(_) | Self::Map(_) | Self::Explode(_) | Self::Lookup(_))
@@ -59,103 +101,4 @@ impl StepKind {
             _ => None,
         }
     }
-}
-
-/// The parts of a field's name: `a.b` is `["a", "b"]`.
-pub type FieldPath = Vec<String>;
-
-pub struct Map {
-    pub base: MapBase,
-    pub set: Vec<(FieldPath, Expr)>,
-    pub drop: Vec<FieldPath>,
-}
-
-pub enum MapBase {
-    Input,
-    Select(Vec<(FieldPath, Expr)>),
-    Value(Expr),
-}
-
-pub struct Explode {
-    pub array: Expr,
-    /// The field to take out of the parent, where `array` is a plain field.
-    pub remove: Option<FieldPath>,
-    pub into: FieldPath,
-}
-
-pub struct Lookup {
-    pub table: SourceId,
-    /// `None` takes the row's Kafka key.
-    pub table_key: Option<Expr>,
-    pub on: Expr,
-    pub into: FieldPath,
-}
-
-pub struct Dedup {
-    pub id: Vec<Expr>,
-    pub retention: i64,
-    pub version: Option<Expr>,
-}
-
-/// `group_by` and `aggregate`, in the order of the file.
-pub struct Grouping {
-    pub keys: Vec<(String, Expr)>,
-    pub aggregates: Aggregates,
-}
-
-pub struct Window {
-    pub shape: Shape,
-    pub grouping: Grouping,
-    pub allowed_lateness: i64,
-    /// `emit = "updates"`.
-    pub updates: bool,
-}
-
-pub enum Shape {
-    /// A tumbling window has `slide == size`.
-    Fixed {
-        size: i64,
-        slide: i64,
-        offset: i64,
-    },
-    Calendar {
-        unit: CalendarUnit,
-        zone: TimeZone,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CalendarUnit {
-    Day,
-    Week,
-    Month,
-    Year,
-}
-
-/// A `window` with a `gap`.
-pub struct Session {
-    pub gap: i64,
-    pub grouping: Grouping,
-}
-
-/// The `aggregate` step.
-pub struct Totals {
-    pub grouping: Grouping,
-    pub retention: Option<i64>,
-}
-
-pub struct Trailing {
-    pub size: i64,
-    pub grouping: Grouping,
-}
-
-pub struct Join {
-    /// The names of the two inputs, left first.
-    pub names: [String; 2],
-    /// The key of each side, left first. Both have the same length.
-    pub on: [Vec<Expr>; 2],
-    pub before: i64,
-    pub after: i64,
-    /// For each side, whether a record with no match comes out.
-    pub keep_unmatched: [bool; 2],
 }

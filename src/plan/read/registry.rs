@@ -1,27 +1,36 @@
 //! `[registry]`.
 
-use super::{all, security};
-use crate::config::{Item, Table, keys};
-use crate::format::decode::Decoding;
-use crate::format::encode::Encoding;
+use crate::config::keys::{Declared, Keys, default, keys, optional, required};
+use crate::config::{Item, Table, all};
 use crate::model::url;
-use crate::plan::graph::Graph;
 use crate::plan::settings::RegistrySettings;
-use crate::plan::sink::SinkKind;
+
+pub const REGISTRY: Keys = Keys { title: "[registry]", parts: &[RegistryKeys::ROWS] };
+
+keys! {
+    struct RegistryKeys {
+        /// `http://` or `https://`, with a path if the registry has one. Several, as a list or with commas, are tried in
+        /// order.
+        url: Vec<String> = required("\"http://localhost:8081\"", urls),
+        /// For HTTP basic authentication.
+        username: Option<String> = optional("none", |item| item.text()),
+        password: Option<String> = optional("none", |item| item.text()),
+        /// Lets the password go beyond loopback [with no TLS](security.md#connections-with-no-tls).
+        allow_plaintext: bool = default("false", |item| item.boolean()),
+    }
+}
 
 pub fn read(top: &Table<'_>) -> Option<RegistrySettings> {
-    let table = top.get("registry")?.for_connection().table(&keys::REGISTRY)?;
-    let urls = table.require("url", "\"http://localhost:8081\"").and_then(|item| urls(&item));
-    let [username, password] = ["username", "password"].map(|key| table.optional(key, Item::text));
+    let table = top.get("registry")?.for_connection().table(&REGISTRY)?;
+    let keys = RegistryKeys::read(&table);
     if table.mentions("password") {
         table.require("username", "\"semel\"");
     }
     // Both may come from variables that default to nothing.
-    let login = username?.filter(|name| !name.is_empty()).zip(Some(password?.unwrap_or_default()));
-    let refuse_plaintext = security::plaintext_guard(&table);
-    let urls = urls?;
+    let (login, urls) =
+        (keys.username?.filter(|name| !name.is_empty()).zip(Some(keys.password?.unwrap_or_default())), keys.url?);
     if login.is_some() && urls.iter().filter_map(|text| url::parse(text)).any(|url| url::is_plaintext(&url)) {
-        refuse_plaintext(&table.get("url")?, "the registry's password", "use https");
+        table.get("url")?.refuse_plaintext(keys.allow_plaintext, "the registry's password", "use https");
     }
     Some(RegistrySettings { urls, login })
 }
@@ -40,27 +49,4 @@ fn urls(list: &Item<'_>) -> Option<Vec<String>> {
         item.refuse("this is not the URL of a registry", "write one such as \"https://registry:8081\"")
     });
     Some(all(entries)?.concat())
-}
-
-/// Reports each source and sink that cannot do without a registry, if the file has none.
-pub fn check_needs(top: &Table<'_>, graph: &Graph<'_>) {
-    if top.mentions("registry") {
-        return;
-    }
-    let sources = graph.sources.iter().filter(|draft| {
-        let mut decodings = draft.source.iter().flat_map(|source| [&source.decoding, &source.key_decoding]);
-        decodings.any(|decoding| matches!(decoding, Some(Decoding::Registry(_))))
-    });
-    let sinks = graph.sinks.iter().filter(|draft| {
-        let Some(SinkKind::Kafka(sink)) = &draft.kind else { return false };
-        [&sink.encoding, &sink.key_encoding]
-            .iter()
-            .any(|encoding| matches!(encoding.as_deref(), Some(Encoding::Registry(..))))
-    });
-    for item in sources.map(|draft| &draft.item).chain(sinks.map(|draft| &draft.item)) {
-        item.error(
-            "this needs a schema registry, and there is no [registry]",
-            "add [registry] with its url; for bare values with no schema id, give schema or key_schema a file, and no subject",
-        );
-    }
 }

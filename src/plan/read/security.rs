@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use ureq::http::Uri;
 
+use crate::config::keys::{Declared, Keys, default, keys, optional, or_empty, required};
 use crate::config::wording::quoted;
-use crate::config::{Item, Table, keys};
+use crate::config::{Item, Table};
 use crate::model::url;
 use crate::plan::settings::{Login, Pem, Sasl, Security, Tls, TokenSource};
 
@@ -14,31 +15,52 @@ const OAUTH: &str = "OAUTHBEARER";
 const PASSWORD_KEYS: [&str; 2] = ["username", "password"];
 const TOKEN_KEYS: [&str; 5] = ["token_url", "client_id", "client_secret", "scope", "extensions"];
 
-/// Reads a table's `allow_plaintext`, and gives the call that reports an item which would send a secret with no TLS.
-/// That call takes the item, the name of the secret, and the way to get TLS.
-pub fn plaintext_guard(table: &Table<'_>) -> impl Fn(&Item<'_>, &str, &str) + use<> {
-    // A command that connects to nothing sends nothing.
-    let refuses = table.get_or("allow_plaintext", false, Item::boolean) == Some(false) && !table.item.is_offline();
-    move |item, secret, remedy| {
-        if refuses {
-            item.error(
-                format!("without TLS, {secret} would cross the network in the clear"),
-                format!("{remedy}; or, on a network that you trust, add allow_plaintext = true beside this key"),
-            );
-        }
+pub const TLS: Keys = Keys { title: "[kafka.tls]", parts: &[TlsKeys::ROWS] };
+pub const SASL: Keys = Keys { title: "[kafka.sasl]", parts: &[SaslKeys::ROWS] };
+
+keys! {
+    struct TlsKeys {
+        /// The authorities that may sign a broker's certificate.
+        ca: Option<Pem> = optional("the system's authorities", pem),
+        /// This client's certificate and private key, for mutual TLS.
+        cert: Option<Pem> = optional("none", pem),
+        key: Option<Pem> = optional("none", pem),
+        /// For an encrypted `key`.
+        key_password: Option<String> = optional("none", |item| item.text()),
+    }
+}
+
+keys! {
+    struct SaslKeys {
+        /// `"PLAIN"`, `"SCRAM-SHA-256"`, `"SCRAM-SHA-512"` or `"OAUTHBEARER"`.
+        mechanism: &'static str = required("\"SCRAM-SHA-512\"", |item| item.keyword("mechanism", &MECHANISMS.map(|name| (name, name)))),
+        /// Needed by PLAIN and SCRAM.
+        username: Option<String> = optional("", filled),
+        password: Option<String> = optional("", filled),
+        /// Needed by OAUTHBEARER: the token endpoint, and the credentials for it.
+        token_url: Option<Uri> = optional("", token_url),
+        client_id: Option<String> = optional("", filled),
+        client_secret: Option<String> = optional("", filled),
+        /// For OAUTHBEARER: the scopes to ask for, with spaces between.
+        scope: Option<String> = optional("none", |item| item.text()),
+        /// For OAUTHBEARER: a table of SASL extensions, sent to the broker with the token.
+        extensions: BTreeMap<String, String> = or_empty("none", |item| Some(extensions(item))),
+        /// Lets a password, a token or the client secret go beyond loopback
+        /// [with no TLS](security.md#connections-with-no-tls).
+        allow_plaintext: bool = default("false", |item| item.boolean()),
     }
 }
 
 pub fn read(kafka: &Table<'_>, brokers: &str) -> Security {
-    let tls = kafka.get("tls").and_then(|item| item.table(&keys::TLS)).map(|table| tls(&table));
+    let tls = kafka.get("tls").and_then(|item| item.table(&TLS)).map(|table| tls(&table));
     let is_remote = |broker: &str| {
         let address = broker.rsplit("://").next().and_then(|address| address.parse::<Uri>().ok());
         !address.is_some_and(|address| address.host().is_some_and(url::is_loopback))
     };
     let is_plaintext = !kafka.mentions("tls") && brokers.split_terminator(',').any(is_remote);
-    let sasl = kafka.get("sasl").and_then(|item| item.table(&keys::SASL)).and_then(|table| sasl(&table, is_plaintext));
+    let sasl = kafka.get("sasl").and_then(|item| item.table(&SASL)).and_then(|table| sasl(&table, is_plaintext));
     let security = Security { tls, sasl };
-    for (name, item) in kafka.get("properties").map(|item| dotted(&item)).unwrap_or_default() {
+    for (name, item) in kafka.get("properties").and_then(|item| item.leaves()).unwrap_or_default() {
         let is_set =
             |(own, _): &(&str, String)| *own == name || (*own, &*name) == ("sasl.mechanism", "sasl.mechanisms");
         if security.properties().iter().any(is_set) {
@@ -48,23 +70,14 @@ pub fn read(kafka: &Table<'_>, brokers: &str) -> Security {
     security
 }
 
-/// As [`Item::leaves`], but reporting nothing, since the table is also read elsewhere.
-fn dotted<'a>(table: &Item<'a>) -> Vec<(String, Item<'a>)> {
-    let inside = |(name, item): (&str, Item<'a>)| match dotted(&item) {
-        inner if inner.is_empty() => vec![(name.to_owned(), item)],
-        inner => inner.into_iter().map(|(rest, item)| (format!("{name}.{rest}"), item)).collect(),
-    };
-    table.children().into_iter().flat_map(inside).collect()
-}
-
 fn tls(table: &Table<'_>) -> Tls {
     for (given, needed) in [("cert", "key"), ("key", "cert"), ("key_password", "key")] {
         if let Some(item) = table.get(given).filter(|_| !table.mentions(needed)) {
             item.error(format!("this has no effect without {needed}"), "give both cert and key, or neither");
         }
     }
-    let [ca, cert, key] = ["ca", "cert", "key"].map(|key| table.get(key).and_then(|item| pem(&item)));
-    Tls { ca, cert, key, key_password: table.get("key_password").and_then(|item| item.text()) }
+    let TlsKeys { ca, cert, key, key_password } = TlsKeys::read(table);
+    Tls { ca: ca.flatten(), cert: cert.flatten(), key: key.flatten(), key_password: key_password.flatten() }
 }
 
 fn pem(item: &Item<'_>) -> Option<Pem> {
@@ -75,38 +88,41 @@ fn pem(item: &Item<'_>) -> Option<Pem> {
 }
 
 fn sasl(table: &Table<'_>, is_plaintext: bool) -> Option<Sasl> {
-    let item = table.require("mechanism", "\"SCRAM-SHA-512\"")?;
-    let mechanism = item.keyword("mechanism", &MECHANISMS.map(|name| (name, name)))?;
+    let keys = SaslKeys::read(table);
+    let mechanism = keys.mechanism?;
     let foreign: &[_] = if mechanism == OAUTH { &PASSWORD_KEYS } else { &TOKEN_KEYS };
     for item in foreign.iter().filter_map(|key| table.get(key)) {
         item.error(format!("{mechanism} has no use for this key"), "remove it, or choose another mechanism");
     }
-    let refuse_plaintext = plaintext_guard(table);
     // SCRAM proves that it has the password without sending it.
     if is_plaintext && !mechanism.starts_with("SCRAM") {
-        refuse_plaintext(&item, &format!("the secret of {mechanism}"), "add [kafka.tls], or use SCRAM");
+        let secret = format!("the secret of {mechanism}");
+        table.get("mechanism")?.refuse_plaintext(keys.allow_plaintext, &secret, "add [kafka.tls], or use SCRAM");
     }
-    let filled = |key, example| {
-        let item = table.require(key, example)?;
-        let text = item.text()?;
-        if text.is_empty() { item.refuse("this is empty", "give it a value") } else { Some(text) }
-    };
     if mechanism != OAUTH {
-        let (username, password) = (filled("username", "\"semel\""), filled("password", "\"${KAFKA_PASSWORD}\""));
-        return Some(Sasl { mechanism, login: Login::Password { username: username?, password: password? } });
+        table.require("username", "\"semel\"");
+        table.require("password", "\"${KAFKA_PASSWORD}\"");
+        return Some(Sasl {
+            mechanism,
+            login: Login::Password { username: keys.username??, password: keys.password?? },
+        });
     }
-    let url = table.require("token_url", "\"https://login.example/token\"").and_then(|item| {
-        let url = token_url(&item)?;
-        if url::is_plaintext(&url) {
-            refuse_plaintext(&item, "client_secret", "use https");
-        }
-        Some(url)
-    });
-    let (client_id, client_secret) = (filled("client_id", "\"semel\""), filled("client_secret", "\"${SECRET}\""));
-    let scope = table.get("scope").and_then(|item| item.text());
-    let extensions = table.get("extensions").map(|item| extensions(&item)).unwrap_or_default();
-    let source = TokenSource { url: url?, client_id: client_id?, client_secret: client_secret?, scope, extensions };
+    let item = table.require("token_url", "\"https://login.example/token\"");
+    table.require("client_id", "\"semel\"");
+    table.require("client_secret", "\"${SECRET}\"");
+    let url = keys.token_url??;
+    if url::is_plaintext(&url) {
+        item?.refuse_plaintext(keys.allow_plaintext, "client_secret", "use https");
+    }
+    let (client_id, client_secret) = (keys.client_id??, keys.client_secret??);
+    let source =
+        TokenSource { url, client_id, client_secret, scope: keys.scope.flatten(), extensions: keys.extensions? };
     Some(Sasl { mechanism, login: Login::Token(source) })
+}
+
+fn filled(item: &Item<'_>) -> Option<String> {
+    let text = item.text()?;
+    if text.is_empty() { item.refuse("this is empty", "give it a value") } else { Some(text) }
 }
 
 fn token_url(item: &Item<'_>) -> Option<Uri> {

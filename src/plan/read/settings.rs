@@ -3,27 +3,90 @@
 //! A value that is unknown takes its default here. Either it was reported, and no plan comes out, or the plan is
 //! for offline use, which needs none of these.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
-use super::names::kafka_name;
-use super::topic::{self, Topic};
-use super::{all, properties, registry, security};
-use crate::config::{Item, Table, keys};
+use super::{NONE, properties, registry, security, topic};
+use crate::config::keys::{Absent, Declared, Form, Keys, default, deferred, keys, optional, or_empty};
+use crate::config::names::MAX_TOPIC_NAME;
+use crate::config::{Item, Name, Table, all};
+use crate::logical::topics::Usage;
 use crate::plan::Purpose;
 use crate::plan::settings::{Listen, Settings};
-use crate::plan::topics::Usage;
 
 pub const REPLICAS: RangeInclusive<u32> = 1..=32_767;
-pub const MAX_PARTITIONS: u32 = 100_000;
-
-const MIN_INSYNC_REPLICAS: u32 = 2;
-const REPLICATION_FACTOR: u32 = 3;
-const COMMIT_INTERVAL: i64 = 100;
-const TIMEOUT: i64 = 10_000;
+pub const PARTITIONS: RangeInclusive<u32> = 1..=100_000;
 const TIMEOUTS: RangeInclusive<i64> = 1000..=3_600_000;
-const STATE_MEMORY: usize = 256 << 20;
 /// Leaves room for the rest of a static member's id, which Kafka limits as it does a topic's name.
 const MAX_INSTANCE_NAME: usize = 100;
+
+pub const KAFKA: Keys = Keys { title: "[kafka]", parts: &[KafkaKeys::ROWS] };
+pub const DURABILITY: Keys = Keys { title: "[durability]", parts: &[DurabilityKeys::ROWS] };
+pub const RUNTIME: Keys = Keys { title: "[runtime]", parts: &[RuntimeKeys::ROWS] };
+pub const DEAD_LETTER: Keys = Keys { title: "[dead_letter]", parts: &[DeadLetterKeys::ROWS] };
+
+keys! {
+    struct KafkaKeys {
+        /// `host:port` entries, as a list or in one string with commas.
+        _brokers: () = deferred(Absent::Required("")),
+        /// The tables below. [Secured clusters](security.md) has examples and the ACLs.
+        _tls: () = deferred(NONE).of(Form::Table(&security::TLS)),
+        _sasl: () = deferred(NONE).of(Form::Table(&security::SASL)),
+        /// Settings for librdkafka.
+        properties: BTreeMap<String, String> = or_empty("none", |item| Some(properties::read(item))),
+    }
+}
+
+keys! {
+    struct DurabilityKeys {
+        /// The least `min.insync.replicas` that a topic may have for semel to write to it. Set it to 1 for a single
+        /// broker.
+        min_insync_replicas: u32 = default("2", |item| item.integer(REPLICAS)),
+        /// For the topics that semel creates. No less than `min_insync_replicas`.
+        replication_factor: Option<u32> = optional("`3`, or `1` if `min_insync_replicas` is 1", |item| item.integer(REPLICAS)),
+    }
+}
+
+keys! {
+    struct RuntimeKeys {
+        /// How long a transaction gathers work. At most half of `transaction_timeout`.
+        commit_interval: i64 = default("\"100ms\"", |item| item.positive_duration()),
+        /// Worker threads, from 1 to 1024.
+        workers: Option<usize> = optional("one for each core", |item| Some(item.integer(1..=1024)? as usize)),
+        /// The folder for the local cache of state.
+        state_dir: Option<PathBuf> = optional("`\".semel/NAME\"`", |item| item.path()),
+        /// How much state to keep in memory. At least 64 KiB.
+        state_memory: usize = default("\"256MiB\"", |item| item.size(64)),
+        /// Partitions of each shuffle topic, fixed at the first start.
+        shuffle_partitions: Option<u32> = optional("those of the widest source", |item| item.integer(PARTITIONS)),
+        /// This process's identity. Up to 100 letters, digits, dots, `_` and `-`.
+        instance: Option<String> = optional("made once, kept in `state_dir`", |item| {
+            Some(item.kafka_name("instance", MAX_INSTANCE_NAME)?.text)
+        }),
+        /// How long a silent worker keeps its tasks. From 1 s to 1 h, within the broker's own limits.
+        session_timeout: i64 = default("\"10s\"", |item| item.duration_within(TIMEOUTS)),
+        /// When the broker aborts an open transaction. From 1 s to 1 h, within the broker's own limit.
+        transaction_timeout: i64 = default("\"10s\"", |item| item.duration_within(TIMEOUTS)),
+        /// Where the [status page, metrics and probes](monitoring.md) are served: `host:port`, or `"off"`. Port 0 is any
+        /// free one.
+        listen: Option<Listen> = optional("`\"127.0.0.1:9464\"`, or a free port if that is taken", listen),
+        /// Lets `/status` and the page show [text from records](security.md#records) when `listen` is not a loopback
+        /// address.
+        expose_records: bool = default("false", |item| item.boolean()),
+    }
+}
+
+keys! {
+    pub struct DeadLetterKeys {
+        /// Where bad and late records go.
+        topic: Option<Name> = optional("`\"NAME.dead-letter\"`", |item| {
+            item.clone().for_connection().kafka_name("topic", MAX_TOPIC_NAME)
+        }),
+        /// `"halt"` commits all that came before a bad record and then stops. A late record never halts.
+        on_bad_record: bool = default("\"dead_letter\"", |item| item.keyword("value", &[("dead_letter", false), ("halt", true)])),
+    }
+}
 
 /// `None` where a value is unknown, so that nothing is compared with it.
 #[derive(Clone, Copy)]
@@ -32,54 +95,35 @@ pub struct Durability {
     pub replication_factor: Option<u32>,
 }
 
-pub struct DeadLetters<'a> {
-    /// Where the file names one.
-    pub topic: Option<Topic<'a>>,
-    pub halt: bool,
-}
-
-pub fn dead_letters<'a>(top: &Table<'a>) -> DeadLetters<'a> {
-    let Some(table) = top.get("dead_letter").and_then(|item| item.table(&keys::DEAD_LETTER)) else {
-        return DeadLetters { topic: None, halt: false };
-    };
-    let choose = |item: Item<'_>| item.keyword("value", &[("dead_letter", false), ("halt", true)]);
-    DeadLetters {
-        topic: table.get("topic").map(Item::for_connection).and_then(Topic::read),
-        halt: table.get("on_bad_record").and_then(choose).unwrap_or(false),
-    }
-}
-
-pub fn read(top: &Table<'_>, name: &str, purpose: Purpose, usage: &Usage) -> Settings {
-    let kafka = top.connection_section("kafka", &keys::KAFKA);
+pub fn read(top: &Table<'_>, name: &str, purpose: Purpose, usage: &Usage) -> Option<Settings> {
+    let [kafka, durable, runtime] = [("kafka", &KAFKA), ("durability", &DURABILITY), ("runtime", &RUNTIME)]
+        .map(|(key, keys)| top.section(key, keys, Item::for_connection));
     if purpose != Purpose::Offline && !kafka.mentions("brokers") {
         kafka.item.error("\"brokers\" is missing", "add brokers = \"localhost:9092\" under [kafka]");
     }
-    let durability = durability(&top.connection_section("durability", &keys::DURABILITY));
-    let runtime = top.connection_section("runtime", &keys::RUNTIME);
-    let (commit_interval, transaction_timeout) = commit_times(&runtime);
-    let count = |key, most| runtime.get(key).and_then(|item| item.integer(1..=most));
-    let state_dir = runtime.get("state_dir").and_then(|item| item.path());
-    let session_timeout = runtime.get("session_timeout").and_then(|item| item.duration_within(TIMEOUTS));
     let brokers = kafka.get("brokers").and_then(|item| brokers(&item)).unwrap_or_default();
-    Settings {
-        properties: kafka.get("properties").map(|item| properties::read(&item)).unwrap_or_default(),
+    let (durability, usual) = (durability(&durable), durability(&durable.emptied()));
+    let (keys, defaults) = (RuntimeKeys::read(&runtime), RuntimeKeys::read(&runtime.emptied()));
+    check_commit_times(&runtime, &keys);
+    Some(Settings {
+        properties: KafkaKeys::read(&kafka).properties.unwrap_or_default(),
         security: security::read(&kafka, &brokers),
         brokers,
-        min_insync_replicas: durability.min_insync_replicas.unwrap_or(MIN_INSYNC_REPLICAS),
-        replication_factor: durability.replication_factor.unwrap_or(REPLICATION_FACTOR),
-        commit_interval,
-        workers: count("workers", 1024).map(|workers| workers as usize),
-        state_dir: state_dir.unwrap_or_else(|| top.item.beside_file(".semel").join(name)),
-        state_memory: runtime.get("state_memory").and_then(|item| item.size(64)).unwrap_or(STATE_MEMORY),
-        shuffle_partitions: count("shuffle_partitions", MAX_PARTITIONS),
-        instance: runtime.get("instance").and_then(|item| kafka_name(&item, "instance", MAX_INSTANCE_NAME)),
-        session_timeout: session_timeout.unwrap_or(TIMEOUT),
-        transaction_timeout,
-        listen: runtime.get("listen").and_then(|item| listen(&item)).unwrap_or(Listen::Usual),
-        expose_records: runtime.get("expose_records").and_then(|item| item.boolean()).unwrap_or(false),
+        min_insync_replicas: durability.min_insync_replicas.or(usual.min_insync_replicas)?,
+        replication_factor: durability.replication_factor.or(usual.replication_factor)?,
+        commit_interval: keys.commit_interval.or(defaults.commit_interval)?,
+        workers: keys.workers.flatten(),
+        state_dir: keys.state_dir.flatten().unwrap_or_else(|| top.item.beside_file(".semel").join(name)),
+        state_memory: keys.state_memory.or(defaults.state_memory)?,
+        shuffle_partitions: keys.shuffle_partitions.flatten(),
+        instance: keys.instance.flatten(),
+        session_timeout: keys.session_timeout.or(defaults.session_timeout)?,
+        transaction_timeout: keys.transaction_timeout.or(defaults.transaction_timeout)?,
+        listen: keys.listen.flatten().unwrap_or(Listen::Usual),
+        expose_records: keys.expose_records.or(defaults.expose_records)?,
         registry: registry::read(top),
         topics: topic::declared(top.get("topics"), durability, usage),
-    }
+    })
 }
 
 fn listen(item: &Item<'_>) -> Option<Listen> {
@@ -110,9 +154,8 @@ fn is_address(address: &str) -> bool {
 }
 
 fn durability(table: &Table<'_>) -> Durability {
-    let in_sync = table.get_or("min_insync_replicas", MIN_INSYNC_REPLICAS, |item| item.integer(REPLICAS));
-    let default = in_sync.map(|in_sync| if in_sync == 1 { 1 } else { REPLICATION_FACTOR });
-    let replicas = table.optional("replication_factor", |item| item.integer(REPLICAS)).and_then(|own| own.or(default));
+    let DurabilityKeys { min_insync_replicas: in_sync, replication_factor } = DurabilityKeys::read(table);
+    let replicas = replication_factor.and_then(|own| own.or(in_sync.map(|in_sync| if in_sync == 1 { 1 } else { 3 })));
     if let (Some(in_sync), Some(replicas)) = (in_sync, replicas)
         && replicas < in_sync
         && let Some(item) = table.get("replication_factor").or(table.get("min_insync_replicas"))
@@ -127,11 +170,9 @@ fn durability(table: &Table<'_>) -> Durability {
     Durability { min_insync_replicas: in_sync, replication_factor: replicas }
 }
 
-/// The commit interval and the transaction timeout.
-fn commit_times(runtime: &Table<'_>) -> (i64, i64) {
-    let interval = runtime.get_or("commit_interval", COMMIT_INTERVAL, Item::positive_duration);
-    let timeout = runtime.get_or("transaction_timeout", TIMEOUT, |item| item.duration_within(TIMEOUTS));
-    if let (Some(interval), Some(timeout), Some(item)) = (interval, timeout, runtime.get("commit_interval"))
+fn check_commit_times(runtime: &Table<'_>, keys: &RuntimeKeys) {
+    if let (Some(interval), Some(timeout), Some(item)) =
+        (keys.commit_interval, keys.transaction_timeout, runtime.get("commit_interval"))
         && interval > timeout / 2
     {
         let timeout = runtime.get("transaction_timeout").map_or("\"10s\"".into(), |item| item.shown());
@@ -143,5 +184,4 @@ fn commit_times(runtime: &Table<'_>) -> (i64, i64) {
             "shorten commit_interval, or raise transaction_timeout to twice its length or more",
         );
     }
-    (interval.unwrap_or(COMMIT_INTERVAL), timeout.unwrap_or(TIMEOUT))
 }

@@ -2,57 +2,74 @@
 
 use jiff::tz::TimeZone;
 
-use super::expression::{expression, giving};
-use super::formats;
-use super::topic::Topic;
+use crate::config::formats::{self, Codec};
+use crate::config::keys::{Absent, Declared, Keys, default, deferred, keys, optional};
 use crate::config::wording::quoted;
-use crate::config::{FieldUse, Item, Table, keys};
+use crate::config::{Item, Table};
 use crate::expr::Expr;
-use crate::format::fields::Fields;
-use crate::model::record::Format;
+use crate::logical::source::{Source, Start};
 use crate::model::time::{TimeFormat, TimeParser};
 use crate::model::value::Value;
-use crate::plan::{Source, Start};
 
-const ONE_TOPIC: &str =
-    "write a source for each topic, and list them all as the input of the next step: input = [\"eu\", \"us\"]";
+pub const SOURCE: Keys = Keys { title: "a source", parts: &[SourceKeys::ROWS] };
 
-pub struct SourceDraft<'a> {
-    pub name: &'a str,
-    pub item: Item<'a>,
-    pub topic: Option<Topic<'a>>,
-    pub partitioned_by: Option<Expr>,
-    pub uses: Vec<FieldUse>,
-    /// `None` after an error.
-    pub source: Option<Source>,
-}
+const SCHEMA: Absent = Absent::Means("the one that each record names, from `[registry]`");
 
-pub fn read<'a>(name: &'a str, item: Item<'a>, fields: &mut Fields) -> SourceDraft<'a> {
-    let mut draft = SourceDraft { name, item, topic: None, partitioned_by: None, uses: Vec::new(), source: None };
-    if let Some(table) = draft.item.table(&keys::SOURCE) {
-        draft.topic = table.require("topic", &quoted(name)).and_then(|item| Topic::read_one(item, ONE_TOPIC));
-        draft.partitioned_by = table.get("partitioned_by").and_then(|item| expression(&item, fields));
-        draft.source = source(&draft, &table, fields);
+keys! {
+    struct SourceKeys {
+        /// One topic, by its full name. No other source, and no sink, may have the same one.
+        _topic: () = deferred(Absent::Required("")),
+        /// How to read values: `"json"`, `"text"`, `"bytes"`, `"avro"`, `"protobuf"` or `"connect_json"`. Expressions
+        /// see text and bytes as `kafka_value()`. See [Data formats](data-formats.md).
+        format: Codec = default("\"json\"", formats::codec),
+        /// The same, for keys.
+        key_format: Codec = default("\"text\"", formats::codec),
+        /// The path of the `.avsc` or `.proto` file that every record was written with.
+        _schema: () = deferred(SCHEMA),
+        _key_schema: () = deferred(SCHEMA),
+        /// With a `.proto` file: the name of the message.
+        message: Option<String> = optional("the file's first", |item| item.text()),
+        key_message: Option<String> = optional("the file's first", |item| item.text()),
+        /// With a schema file: `"confluent"` if each record starts with a schema id, which is then passed over.
+        framing: bool = default("\"none\"", framing),
+        key_framing: bool = default("\"none\"", framing),
+        /// Where to begin when there is no checkpoint: `"earliest"`, `"latest"`, or a time.
+        _start: () = deferred(Absent::Default("\"earliest\"")).free(),
+        /// An expression for when the record happened.
+        _event_time: () = deferred(Absent::Means("the Kafka timestamp")),
+        /// How to read `event_time`. `"auto"` takes RFC 3339 and epoch numbers, whose unit it tells from their size. Or
+        /// `"epoch_s"`, `"epoch_ms"`, `"epoch_us"`, `"epoch_ns"`, or a strftime pattern.
+        time_format: TimeFormat = default("\"auto\"", time_format),
+        /// The IANA zone of event times, and of a `start`, that have no offset.
+        time_zone: Option<TimeZone> = optional("UTC, with a warning", |item| item.time_zone()),
+        /// How far a partition's watermark trails its highest event time.
+        out_of_orderness: i64 = default("\"5s\"", |item| item.duration()),
+        /// How long a partition that is read to its end may hold back the others. Or `"never"`.
+        idle_after: Option<i64> = default("\"30s\"", |item| item.duration_or_never()),
+        /// Moves an idle partition's watermark with the clock, so that the last window closes.
+        advance_when_idle: bool = default("false", |item| item.boolean()),
+        /// A record is bad if its event time is further than this beyond its Kafka timestamp or the clock.
+        max_ahead: i64 = default("\"1h\"", |item| item.duration()),
+        /// An expression whose equal values the producer always puts in one partition. See [Stages](#stages).
+        partitioned_by: Option<Expr> = optional("none", |item| item.expression()),
     }
-    draft.uses = draft.item.take_uses();
-    draft
 }
 
-fn source(draft: &SourceDraft<'_>, table: &Table<'_>, fields: &mut Fields) -> Option<Source> {
-    let value_format = formats::source(table, &formats::VALUE, Format::Json);
-    let key_format = formats::source(table, &formats::KEY, Format::Text);
-    let time_format = table.get_or("time_format", TimeFormat::Auto, time_format);
-    let zone = table.get_or("time_zone", TimeZone::UTC, Item::time_zone);
-    let is_time = |value: &Value<'_>| match (&time_format, &zone) {
-        (Some(format), Some(zone)) => TimeParser::new(format.clone(), zone.clone()).parse(value).is_ok(),
-        _ => true,
-    };
-    let event_time = table.optional("event_time", |item| giving(item, ("a time", "created_at"), is_time, fields));
-    let start = table.get_or("start", Start::Earliest, |item| start(item, zone.clone().unwrap_or(TimeZone::UTC)));
-    let out_of_orderness = table.get_or("out_of_orderness", 5000, Item::duration);
-    let idle_after = table.get_or("idle_after", Some(30_000), Item::duration_or_never);
-    let advance_when_idle = table.get_or("advance_when_idle", false, Item::boolean);
-    let max_ahead = table.get_or("max_ahead", 3_600_000, Item::duration);
+pub fn read(name: &str, table: &Table<'_>) -> Option<Source> {
+    let instead =
+        "write a source for each topic, and list them all as the input of the next step: input = [\"eu\", \"us\"]";
+    let topic = table.require("topic", &quoted(name)).and_then(|item| item.topic(instead));
+    let keys = SourceKeys::read(table);
+    let value =
+        keys.format.and_then(|codec| formats::source(table, &formats::VALUE, codec, keys.message, keys.framing));
+    let key = keys
+        .key_format
+        .and_then(|codec| formats::source(table, &formats::KEY, codec, keys.key_message, keys.key_framing));
+    let zone = keys.time_zone.flatten().unwrap_or(TimeZone::UTC);
+    let time_parser = keys.time_format.map(|format| TimeParser::new(format, zone.clone()));
+    let is_time = |value: &Value<'_>| time_parser.as_ref().is_none_or(|parser| parser.parse(value).is_ok());
+    let event_time = table.optional("event_time", |item| item.expression_for("a time", "created_at", is_time));
+    let start = table.get_or("start", Start::Earliest, |item| start(item, zone));
 
     if !table.mentions("event_time") {
         let zone = table.get("time_zone").filter(|_| matches!(start, Some(Start::Earliest | Start::Latest)));
@@ -63,28 +80,35 @@ fn source(draft: &SourceDraft<'_>, table: &Table<'_>, fields: &mut Fields) -> Op
             );
         }
     }
-    if let (Some(None), Some(true), Some(item)) = (idle_after, advance_when_idle, table.get("advance_when_idle")) {
+    if let (Some(None), Some(true), Some(item)) =
+        (keys.idle_after, keys.advance_when_idle, table.get("advance_when_idle"))
+    {
         item.error("this has no effect with idle_after = \"never\"", "give idle_after a duration, or remove this key");
     }
-    let ((format, decoding), (key_format, key_decoding)) = (value_format?, key_format?);
+    let ((format, decoding), (key_format, key_decoding)) = (value?, key?);
     Some(Source {
-        name: draft.name.into(),
-        topic: draft.topic.as_ref()?.name.clone(),
+        name: name.into(),
+        topic: topic?,
         format,
         key_format,
         decoding,
         key_decoding,
         start: start?,
         event_time: event_time?,
-        time_parser: TimeParser::new(time_format?, zone?),
+        time_parser: time_parser?,
         has_time_zone: table.mentions("time_zone"),
-        out_of_orderness: out_of_orderness?,
-        idle_after: idle_after?,
-        advance_when_idle: advance_when_idle?,
-        max_ahead: max_ahead?,
-        partitioned: draft.partitioned_by.is_some(),
+        out_of_orderness: keys.out_of_orderness?,
+        idle_after: keys.idle_after?,
+        advance_when_idle: keys.advance_when_idle?,
+        max_ahead: keys.max_ahead?,
+        partitioned: table.mentions("partitioned_by"),
+        partitioned_by: keys.partitioned_by?,
         peers: Vec::new(),
     })
+}
+
+fn framing(item: &Item<'_>) -> Option<bool> {
+    item.keyword("framing", &[("none", false), ("confluent", true)])
 }
 
 fn time_format(item: &Item<'_>) -> Option<TimeFormat> {

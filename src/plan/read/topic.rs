@@ -1,46 +1,28 @@
-//! The names of topics, and `[topics.T]`.
+//! `[topics.T]`.
 
 use std::collections::BTreeMap;
 
-use super::names::{is_kafka_name, kafka_name};
-use super::settings::{Durability, MAX_PARTITIONS, REPLICAS};
+use super::settings::{Durability, PARTITIONS, REPLICAS};
+use crate::config::Item;
+use crate::config::keys::{Absent, Declared, Keys, deferred, keys, optional};
+use crate::config::names::MAX_TOPIC_NAME;
 use crate::config::wording::{nearest, quoted};
-use crate::config::{Item, keys};
+use crate::logical::topics::Usage;
 use crate::plan::settings::DeclaredTopic;
-use crate::plan::topics::{MAX_TOPIC_NAME, Usage};
 
 const MIN_INSYNC: &str = "min.insync.replicas";
 const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
-/// A topic that the file names, and where.
-pub struct Topic<'a> {
-    pub name: String,
-    pub item: Item<'a>,
-}
+pub const TOPIC: Keys = Keys { title: "a topic", parts: &[TopicKeys::ROWS] };
 
-impl<'a> Topic<'a> {
-    pub fn read(item: Item<'a>) -> Option<Self> {
-        Some(Self { name: kafka_name(&item, "topic", MAX_TOPIC_NAME)?, item })
-    }
-
-    /// Also knows the ways in which other tools name many topics at once. `instead` is semel's way.
-    pub fn read_one(item: Item<'a>, instead: &str) -> Option<Self> {
-        let text = if item.one_or_many().len() > 1 { ",".into() } else { item.text()? };
-        let what = if text.contains("{{") {
-            "a record cannot choose its topic"
-        } else if text.contains(['*', '^', '|', '[', '(', '+', '?', '\\']) {
-            "this is a pattern, and there are no patterns for topics"
-        } else if text.contains(',') {
-            "this names several topics, and there can be only one topic here"
-        } else {
-            return Self::read(item);
-        };
-        item.refuse(what, instead)
-    }
-
-    /// Offline, a topic that is only written may be named by an unset variable, which then stands for it.
-    pub fn name_or_written(topic: Option<&Self>, item: &Item<'_>) -> String {
-        topic.map_or_else(|| item.written(), |topic| topic.name.clone())
+keys! {
+    struct TopicKeys {
+        /// How many partitions it has.
+        partitions: Option<u32> = optional("the broker's", |item| item.integer(PARTITIONS)),
+        /// How many brokers keep each partition.
+        replication_factor: Option<u32> = optional("as `[durability]`", |item| item.integer(REPLICAS)),
+        /// Kafka's topic settings: `{ retention.ms = 86400000 }`.
+        _config: () = deferred(Absent::Means("`min.insync.replicas` as `[durability]`, capped at the replication factor")),
     }
 }
 
@@ -50,23 +32,21 @@ pub fn declared(topics: Option<Item<'_>>, durability: Durability, usage: &Usage)
 }
 
 fn declared_topic(name: &str, item: &Item<'_>, durability: Durability, usage: &Usage) -> Option<DeclaredTopic> {
-    let is_stray_table =
-        |(key, inner): &(&str, Item<'_>)| inner.is_table() && nearest(key, keys::TOPIC.names()).is_none();
+    let is_stray_table = |(key, inner): &(&str, Item<'_>)| inner.is_table() && nearest(key, TOPIC.names()).is_none();
     if let Some((rest, inner)) = item.children().into_iter().find(is_stray_table) {
         let fix = format!("if the topic's name has dots, quote it: [topics.{}]", quoted(&format!("{name}.{rest}")));
         return inner.refuse(format!("unknown key {} in a topic", quoted(rest)), fix);
     }
-    is_kafka_name(name, &quoted(name), item, "topic", MAX_TOPIC_NAME);
+    item.is_kafka_name(name, &quoted(name), "topic", MAX_TOPIC_NAME);
     if usage.is_internal(name) {
         item.error(
             "this is one of semel's internal topics, which it sets up itself",
             "remove this table; [durability] and runtime.shuffle_partitions shape the internal topics",
         );
     }
-    let table = item.table(&keys::TOPIC)?;
-    let partitions = table.optional("partitions", |item| item.integer(1..=MAX_PARTITIONS));
-    let own_replicas = table.optional("replication_factor", |item| item.integer(REPLICAS));
-    let replicas = own_replicas.and_then(|own| own.or(durability.replication_factor));
+    let table = item.table(&TOPIC)?;
+    let TopicKeys { partitions, replication_factor, .. } = TopicKeys::read(&table);
+    let replicas = replication_factor.and_then(|own| own.or(durability.replication_factor));
     // The guarantee rests only on the topics that semel writes. A source may be as weak as its owner likes.
     let least = durability.min_insync_replicas.filter(|_| usage.is_written(name));
     let too_few = |item: &Item<'_>| {

@@ -10,6 +10,7 @@ mod refused_formats;
 mod refused_settings;
 mod refused_sinks;
 mod refused_steps;
+mod schema;
 mod security;
 mod values;
 

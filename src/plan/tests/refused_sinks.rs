@@ -7,7 +7,6 @@ fn mistakes_in_outside_sinks() {
     let sink = |kind: &str, lines: &str| format!("[sinks.out]; type = '{kind}'; input = 'a'; {lines}");
     let postgres = |lines: &str| sink("postgres", &format!("url = 'postgres://db'; table = 't'; {lines}"));
     let http = |lines: &str| sink("http", &format!("url = 'http://h'; {lines}"));
-    let twin = "primary_key = 'k'; [sinks.b] #!; type = 'postgres'; input = 'a'; url = 'postgres://db'; table = 'T'";
     assert_refused(&[
         (sink("postgres", "table = 't'; url = 'jdbc:postgresql://db' #!"), "not a PostgreSQL URL", "postgres://"),
         (sink("postgres", "url = 'postgres://db'; table = 'a.b.c' #!"), "not the name of a table", "SCHEMA.TABLE"),
@@ -16,7 +15,6 @@ fn mistakes_in_outside_sinks() {
         (postgres("columns = { order_id = 'k' }; primary_key = 'orderid' #!"), "not among", "order_id"),
         (postgres("primary_key = ['k', 'k'] #!"), "twice", "once"),
         (postgres("mode = 'two-phase' #!"), "unknown mode", "two_phase"),
-        (postgres(twin), "sinks.out writes the same table", "outbox"),
         (sink("file", "path = 'out'; roll_size = '0B' #!"), "small", "128MiB"),
         (sink("file", "path = 'out'; roll_interval = 60 #!"), "no unit", "5s"),
         (sink("http", "url = 'mail.example/send' #!"), "not an http or https URL", "https://"),

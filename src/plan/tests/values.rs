@@ -100,8 +100,8 @@ fn fingerprints_are_stable() {
         r#"window; calendar week in Asia/Tokyo; group_by []; aggregate [sum("n")]; shuffled"#,
         r#"aggregate; group_by ["window_start"]; aggregate [sum("n")]; shuffled"#,
     ];
-    assert_eq!(found, wanted.map(crate::plan::fingerprint::digest));
-    assert_eq!(crate::plan::fingerprint::digest("abc"), "ba7816bf8f01cfea414140de5dae2223");
+    assert_eq!(found, wanted.map(crate::plan::manifest::digest));
+    assert_eq!(crate::plan::manifest::digest("abc"), "ba7816bf8f01cfea414140de5dae2223");
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use crate::config::wording::quoted;
-use crate::config::{Item, Table};
+use super::wording::quoted;
+use super::{Item, Table};
 use crate::format::decode::Decoding;
 use crate::format::encode::{Encoding, Subject};
 use crate::format::protobuf::files::{imports, is_built_in};
@@ -38,8 +38,10 @@ pub const KEY: Part = Part {
     subject: "key_subject",
 };
 
-/// Whatever has a schema is JSON between the source and the sink.
-const FORMATS: [(&str, (Format, Option<Language>)); 6] = [
+/// What a `format` key says. Whatever has a schema is JSON between the source and the sink.
+pub type Codec = (Format, Option<Language>);
+
+const FORMATS: [(&str, Codec); 6] = [
     ("json", (Format::Json, None)),
     ("text", (Format::Text, None)),
     ("bytes", (Format::Bytes, None)),
@@ -48,9 +50,8 @@ const FORMATS: [(&str, (Format, Option<Language>)); 6] = [
     ("connect_json", (Format::Json, Some(Language::Connect))),
 ];
 
-fn keyword(table: &Table<'_>, part: &Part) -> Option<(Option<Format>, Option<Language>)> {
-    let given = table.optional(part.format, |item| item.keyword("format", &FORMATS))?;
-    Some((given.map(|(format, _)| format), given.and_then(|(_, language)| language)))
+pub fn codec(item: &Item<'_>) -> Option<Codec> {
+    item.keyword("format", &FORMATS)
 }
 
 /// Reports `key` if it is there though it does nothing.
@@ -60,17 +61,19 @@ fn only_if(applies: bool, table: &Table<'_>, key: &str, needs: &str) {
     }
 }
 
-pub fn source(table: &Table<'_>, part: &Part, default: Format) -> Option<(Format, Option<Decoding>)> {
-    let (format, language) = keyword(table, part)?;
+pub fn source(
+    table: &Table<'_>,
+    part: &Part,
+    (format, language): Codec,
+    message: Option<Option<String>>,
+    prefixed: Option<bool>,
+) -> Option<(Format, Option<Decoding>)> {
     let is_binary = matches!(language, Some(Language::Avro | Language::Protobuf));
     let has_file = table.mentions(part.schema);
     only_if(is_binary, table, part.schema, &format!("{} = \"avro\" or \"protobuf\"", part.format));
     only_if(has_file, table, part.framing, part.schema);
     let needs = format!("{} = \"protobuf\" and {}", part.format, part.schema);
     only_if(has_file && language == Some(Language::Protobuf), table, part.message, &needs);
-    let framings = [("none", false), ("confluent", true)];
-    let prefixed = table.get_or(part.framing, false, |item| item.keyword("framing", &framings));
-    let message = table.optional(part.message, Item::text);
     let offline = table.item.is_offline();
     let decoding = match language {
         None => None,
@@ -81,11 +84,17 @@ pub fn source(table: &Table<'_>, part: &Part, default: Format) -> Option<(Format
         }
         Some(language) => (!offline).then_some(Decoding::Registry(language)),
     };
-    Some((format.unwrap_or(default), decoding))
+    Some((format, decoding))
 }
 
-pub fn sink(table: &Table<'_>, part: &Part, topic: &str) -> Option<(Option<Format>, Option<Box<Encoding>>)> {
-    let (format, language) = keyword(table, part)?;
+pub fn sink(
+    table: &Table<'_>,
+    part: &Part,
+    codec: Option<Codec>,
+    message: Option<Option<String>>,
+    topic: &str,
+) -> Option<(Option<Format>, Option<Box<Encoding>>)> {
+    let (format, language) = (codec.map(|(format, _)| format), codec.and_then(|(_, language)| language));
     let is_binary = matches!(language, Some(Language::Avro | Language::Protobuf));
     let binary = format!("{} = \"avro\" or \"protobuf\"", part.format);
     only_if(
@@ -100,7 +109,6 @@ pub fn sink(table: &Table<'_>, part: &Part, topic: &str) -> Option<(Option<Forma
     if !is_binary {
         table.require(part.schema, "\"connect-schema.json\"")?;
     }
-    let message = table.optional(part.message, Item::text);
     let name = table.get(part.subject).map(|item| {
         match item.clone().for_connection().text() {
             Some(name) if name.trim().is_empty() => item.refuse("the subject is empty", "name one, or remove this key"),

@@ -2,16 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::read::sink::SinkDraft;
-use super::read::source::SourceDraft;
-use super::read::step::StepDraft;
-use super::read::topic::Topic;
-use crate::config::Item;
-
-/// Kafka's limit.
-pub const MAX_TOPIC_NAME: usize = 249;
-/// Leaves room in a topic's name for that of a step.
-pub const MAX_PIPELINE_NAME: usize = 200;
+use super::Pipeline;
+use crate::config::names::MAX_TOPIC_NAME;
+use crate::config::{Name, Problems, Span};
 
 pub fn shuffle(pipeline: &str, stage: &str) -> String {
     format!("{pipeline}.{stage}.shuffle")
@@ -47,39 +40,34 @@ pub struct Usage(HashMap<String, Use>);
 
 impl Usage {
     /// Reports each topic that is put to two uses. `pipeline` is `None` if its name is wrong.
-    pub fn check(
-        pipeline: Option<&str>,
-        sources: &[SourceDraft<'_>],
-        steps: &[StepDraft<'_>],
-        sinks: &[SinkDraft<'_>],
-        dead_letters: Option<&Topic<'_>>,
-    ) -> Self {
+    pub fn check(pipeline: Option<&str>, graph: &Pipeline, dead_letters: Option<&Name>, problems: &Problems) -> Self {
+        let Pipeline { sources, steps, sinks, .. } = graph;
         let mut usage = Self(HashMap::new());
         if let Some(pipeline) = pipeline {
             usage.0.insert(control(pipeline), Use::Internal);
             for source in sources {
-                usage.reserve([state(pipeline, source.name)], &source.item);
+                usage.reserve([state(pipeline, &source.name)], &source.span, problems);
             }
             // A step that runs in place keeps its names too, since an edit elsewhere can make it shuffle.
-            for step in steps.iter().filter(|step| step.kind.as_ref().is_some_and(|kind| kind.is_stateful())) {
-                usage.reserve([shuffle(pipeline, step.name), state(pipeline, step.name)], &step.item);
+            for step in steps.iter().filter(|step| step.is_stateful()) {
+                usage.reserve([shuffle(pipeline, &step.name), state(pipeline, &step.name)], &step.span, problems);
             }
-            for sink in sinks.iter().filter(|sink| sink.kind.as_ref().is_some_and(|kind| kind.has_outbox())) {
-                let stage = outbox_stage(sink.name);
-                usage.reserve([shuffle(pipeline, &stage), state(pipeline, &stage)], &sink.item);
+            for sink in sinks.iter().filter(|sink| sink.spec.as_ref().is_some_and(|kind| kind.has_outbox())) {
+                let stage = outbox_stage(&sink.name);
+                usage.reserve([shuffle(pipeline, &stage), state(pipeline, &stage)], &sink.span, problems);
             }
             if dead_letters.is_none() {
                 usage.0.insert(dead_letter(pipeline), Use::DeadLetters);
             }
         }
-        for topic in sources.iter().filter_map(|source| source.topic.as_ref()) {
-            usage.claim(topic, Use::Source(topic.item.key().into()));
+        for topic in sources.iter().flat_map(|source| &source.mentions.topics) {
+            usage.claim(topic, Use::Source(topic.span.key.clone()), problems);
         }
         if let Some(topic) = dead_letters {
-            usage.claim(topic, Use::DeadLetters);
+            usage.claim(topic, Use::DeadLetters, problems);
         }
-        for topic in sinks.iter().filter_map(|sink| sink.topic.as_ref()) {
-            usage.claim(topic, Use::Sink);
+        for topic in sinks.iter().flat_map(|sink| &sink.mentions.topics) {
+            usage.claim(topic, Use::Sink, problems);
         }
         usage
     }
@@ -92,19 +80,19 @@ impl Usage {
         matches!(self.0.get(topic), Some(Use::Sink | Use::DeadLetters))
     }
 
-    fn reserve<const N: usize>(&mut self, topics: [String; N], item: &Item<'_>) {
+    fn reserve<const N: usize>(&mut self, topics: [String; N], span: &Span, problems: &Problems) {
         if topics.iter().any(|topic| topic.len() > MAX_TOPIC_NAME) {
             let what = format!("the name of its internal topic would be longer than {MAX_TOPIC_NAME} characters");
-            item.error(what, "shorten this name or the pipeline's");
+            problems.error(span, what, "shorten this name or the pipeline's");
         }
         self.0.extend(topics.map(|topic| (topic, Use::Internal)));
     }
 
-    fn claim(&mut self, topic: &Topic<'_>, wanted: Use) {
+    fn claim(&mut self, topic: &Name, wanted: Use, problems: &Problems) {
         let another = "use another topic";
-        let (clash, fix) = match (self.0.get(&topic.name), &wanted) {
+        let (clash, fix) = match (self.0.get(&topic.text), &wanted) {
             (None, _) | (Some(Use::Sink), _) => {
-                self.0.insert(topic.name.clone(), wanted);
+                self.0.insert(topic.text.clone(), wanted);
                 return;
             }
             (Some(Use::Source(key)), Use::Source(_)) => {
@@ -116,6 +104,6 @@ impl Usage {
             (Some(Use::Internal), _) => ("is one of this pipeline's internal topics".into(), another),
             (Some(Use::DeadLetters), _) => ("is this pipeline's dead-letter topic".into(), another),
         };
-        topic.item.error(format!("{} {clash}", topic.item.shown()), fix);
+        problems.error(&topic.span, format!("{} {clash}", topic.shown()), fix);
     }
 }

@@ -4,20 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::fingerprint::digest;
 use super::sink::SinkKind;
 use super::step::Step;
 use super::{Plan, Role, Stage};
-use crate::config::{Item, Table};
-
-/// Keys of a source or a sink that decide no result, or that say how to reach and log in to a server. Processes may
-/// differ in them.
-const FREE_KEYS: [&str; 6] = ["start", "url", "concurrency", "timeout", "roll_size", "roll_interval"];
-/// The keys that say where a sink has put what it has not finished.
-const TARGET_KEYS: [&str; 4] = ["type", "mode", "table", "path"];
-/// Of a digest. It is short so that it says little about a secret.
-const DIGITS: usize = 10;
+use crate::sinks;
 
 /// A digest of the value of each key.
 pub type Digests = BTreeMap<String, String>;
@@ -63,20 +55,14 @@ impl Plan {
     /// The steps that keep their state in a stage.
     pub fn stateful_steps<'p>(&'p self, stage: &'p Stage) -> impl Iterator<Item = &'p Step> {
         stage.nodes.iter().filter_map(|node| match node.role {
-            Role::Step(id) | Role::Receive(id) => Some(&self.steps[id]).filter(|step| step.kind.is_stateful()),
+            Role::Step(id) | Role::Receive(id) => Some(&self.steps[id]).filter(|step| step.is_stateful()),
             _ => None,
         })
     }
 }
 
 impl Outline {
-    pub(super) fn new(plan: &Plan, top: &Table<'_>) -> Self {
-        let mut components = BTreeMap::new();
-        for kind in ["sources", "steps", "sinks"] {
-            for (name, item) in top.get(kind).iter().flat_map(Item::children) {
-                components.insert(format!("{kind}.{name}"), digests(&item.for_connection()));
-            }
-        }
+    pub(super) fn new(plan: &Plan, components: BTreeMap<String, Digests>) -> Self {
         let stages = plan.stages.iter().map(|stage| (stage.name.clone(), StageOutline::new(plan, stage))).collect();
         Self { components, stages, dead_letter_topic: plan.dead_letter_topic.clone(), halt: plan.halt }
     }
@@ -96,7 +82,8 @@ impl Outline {
     pub fn has_same_target(&self, other: &Self, sink: &str) -> bool {
         let key = format!("sinks.{sink}");
         let both = self.components.get(&key).zip(other.components.get(&key));
-        both.is_some_and(|(own, other)| TARGET_KEYS.iter().all(|&key| own.get(key) == other.get(key)))
+        let mut keys = sinks::TYPES.iter().flat_map(|sink| sink.target_keys).chain(&["type"]);
+        both.is_some_and(|(own, other)| keys.all(|&key| own.get(key) == other.get(key)))
     }
 }
 
@@ -124,23 +111,12 @@ impl StageOutline {
     }
 }
 
-fn digests(component: &Item<'_>) -> Digests {
-    let keys = component.children();
-    let has_url = keys.iter().any(|(key, _)| *key == "url");
-    let decides = |key: &str| !(FREE_KEYS.contains(&key) || key == "headers" && has_url);
-    let digest = |(key, item): (&str, Item<'_>)| {
-        // Instances may mount one folder in different places.
-        let text = if key == "path" { item.written() } else { spelt_out(&item) };
-        (key.to_owned(), digest(&text)[..DIGITS].to_owned())
-    };
-    keys.into_iter().filter(|(key, _)| decides(key)).map(digest).collect()
+/// What is stored in place of a text, which may hold the value of a variable.
+pub fn digest(text: &str) -> String {
+    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// A value with its variables replaced.
-fn spelt_out(item: &Item<'_>) -> String {
-    let one = |item: &Item<'_>| match item.children() {
-        _ if !item.is_table() => item.scalar("a value").unwrap_or_default(),
-        entries => format!("{:?}", entries.iter().map(|(name, item)| (name, spelt_out(item))).collect::<Vec<_>>()),
-    };
-    format!("{:?}", item.one_or_many().iter().map(one).collect::<Vec<_>>())
+/// So short that it says little about a secret.
+pub(super) fn short_digest(text: &str) -> String {
+    digest(text)[..10].to_owned()
 }

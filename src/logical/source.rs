@@ -1,0 +1,40 @@
+//! Where records come from. Every span of time is in milliseconds.
+
+use crate::expr::Expr;
+use crate::format::decode::Decoding;
+use crate::model::event_time::EventTime;
+use crate::model::record::Format;
+use crate::model::time::TimeParser;
+
+pub struct Source {
+    pub name: String,
+    pub topic: String,
+    /// As expressions read them: JSON, where there is a decoding.
+    pub format: Format,
+    pub key_format: Format,
+    pub decoding: Option<Decoding>,
+    pub key_decoding: Option<Decoding>,
+    pub start: Start,
+    /// `None` takes the record's Kafka timestamp.
+    pub event_time: Option<Expr>,
+    pub time_parser: TimeParser,
+    /// Whether the file names a `time_zone`. If not, the first time without an offset gets a warning.
+    pub has_time_zone: bool,
+    pub out_of_orderness: i64,
+    pub idle_after: Option<i64>,
+    pub advance_when_idle: bool,
+    pub max_ahead: i64,
+    /// Whether the file sets `partitioned_by`, so that the topic's partition count must not change.
+    pub partitioned: bool,
+    pub partitioned_by: Option<Expr>,
+    /// The sources, this one included, whose watermarks meet this one's in some stateful step.
+    /// Empty when this source feeds none, so that nothing waits for its watermark.
+    pub peers: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    At(EventTime),
+}

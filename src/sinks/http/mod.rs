@@ -1,0 +1,3 @@
+//! The `http` sink.
+
+pub mod spec;

@@ -1,0 +1,3 @@
+//! The `kafka` sink.
+
+pub mod spec;

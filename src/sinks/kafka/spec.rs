@@ -1,0 +1,118 @@
+//! The keys of a `kafka` sink, and what they become.
+
+use crate::config::formats::{self, Codec};
+use crate::config::keys::{
+    Absent, Declared, InputKey, Keys, TypeKey, default, deferred, keys, optional, or_empty, required,
+};
+use crate::config::{Item, Table, all};
+use crate::expr::Expr;
+use crate::format::encode::Encoding;
+use crate::model::record::Format;
+use crate::sinks::{SinkKind, SinkType};
+
+pub const TYPE: SinkType = SinkType {
+    name: "kafka",
+    keys: &Keys { title: "a kafka sink", parts: &[TypeKey::ROWS, InputKey::ROWS, KafkaKeys::ROWS] },
+    target_keys: &[],
+    read,
+};
+
+const OWN_FORMAT: &str = "the value's or the key's own";
+const SUBJECT: Absent = Absent::Means("`TOPIC-value` and `TOPIC-key`, or none with a schema file");
+
+keys! {
+    struct KafkaKeys {
+        /// Sinks may share one. It may not be a source's, the dead letters' or an internal one.
+        topic: String = required("\"results\"", topic),
+        /// `"json"`, `"text"`, `"bytes"`, `"avro"`, `"protobuf"` or `"connect_json"`. See
+        /// [Data formats](data-formats.md#writing).
+        format: Option<Codec> = optional(OWN_FORMAT, formats::codec),
+        key_format: Option<Codec> = optional(OWN_FORMAT, formats::codec),
+        /// The subject in `[registry]` whose latest schema is used, or under which the schema file is registered.
+        _subject: () = deferred(SUBJECT),
+        _key_subject: () = deferred(SUBJECT),
+        /// The path of an `.avsc` file, a `.proto` file, or the Kafka Connect schema that `connect_json` needs.
+        _schema: () = deferred(Absent::Means("none")),
+        _key_schema: () = deferred(Absent::Means("none")),
+        /// With `protobuf`: the name of the message.
+        message: Option<String> = optional("the schema's first", |item| item.text()),
+        key_message: Option<String> = optional("the schema's first", |item| item.text()),
+        /// An expression.
+        key: Option<Expr> = optional("the record's key, or a result's group", |item| item.expression()),
+        /// A table from names to expressions, set on top of the record's own headers.
+        headers: Vec<(String, Expr)> = or_empty("none", |item| {
+            all(item.leaves()?.into_iter().map(|(name, item)| Some((name, item.expression()?))))
+        }),
+        /// An expression.
+        timestamp: Option<Expr> = optional("the record's, or the time when a result is written", |item| item.expression()),
+        /// `-1` is the same. `1` or `0` takes this sink out of the transaction, so its records may be repeated or lost.
+        /// It gets a warning.
+        acks: Acks = default("\"all\"", acks),
+    }
+}
+
+pub struct KafkaSink {
+    pub topic: String,
+    /// `None` writes each value as it is.
+    pub format: Option<Format>,
+    pub key_format: Option<Format>,
+    /// What then becomes of the JSON, where there is a schema.
+    pub encoding: Option<Box<Encoding>>,
+    pub key_encoding: Option<Box<Encoding>>,
+    pub key: Option<Expr>,
+    /// Set on top of the record's own headers.
+    pub headers: Vec<(String, Expr)>,
+    pub timestamp: Option<Expr>,
+    pub acks: Acks,
+}
+
+/// Anything but `All` takes a sink out of the transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Acks {
+    All,
+    Leader,
+    None,
+}
+
+fn read(table: &Table<'_>) -> Option<SinkKind> {
+    let keys = KafkaKeys::read(table);
+    let topic = keys.topic.as_deref().unwrap_or_default();
+    let value = keys.format.and_then(|codec| formats::sink(table, &formats::VALUE, codec, keys.message, topic));
+    let key = keys.key_format.and_then(|codec| formats::sink(table, &formats::KEY, codec, keys.key_message, topic));
+    let ((format, encoding), (key_format, key_encoding)) = (value?, key?);
+    Some(SinkKind::Kafka(KafkaSink {
+        topic: keys.topic?,
+        format,
+        key_format,
+        encoding,
+        key_encoding,
+        key: keys.key?,
+        headers: keys.headers?,
+        timestamp: keys.timestamp?,
+        acks: keys.acks?,
+    }))
+}
+
+/// Offline, the topic may be named by an unset variable, which then stands for it.
+fn topic(item: &Item<'_>) -> Option<String> {
+    let instead = "write a sink for each topic; to route records, give each topic a filter step and a sink";
+    item.clone().for_connection().topic(instead).or_else(|| Some(item.written()))
+}
+
+fn acks(item: &Item<'_>) -> Option<Acks> {
+    let acks =
+        item.keyword("value", &[("all", Acks::All), ("-1", Acks::All), ("1", Acks::Leader), ("0", Acks::None)])?;
+    let lost = match acks {
+        Acks::All => return Some(acks),
+        Acks::Leader => "lost when a broker fails",
+        Acks::None => "lost at any time, with no error",
+    };
+    item.warn(
+        format!(
+            "this sink is outside the transaction and not exactly once: its records can be repeated after a crash, \
+             seen before their commit, and {lost}"
+        ),
+        "remove acks, or set it to \"all\", to keep the guarantee",
+    );
+    Some(acks)
+}

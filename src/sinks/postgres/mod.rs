@@ -1,0 +1,3 @@
+//! The `postgres` sink.
+
+pub mod spec;

@@ -1,0 +1,59 @@
+//! `explode`: one record for each element of an array.
+
+use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
+use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
+use crate::config::{FieldPath, KnownFields};
+use crate::expr::Expr;
+use crate::model::value::Value;
+
+pub const TYPE: StepType = StepType {
+    name: "explode",
+    keys: &Keys { title: "an explode step", parts: &[TypeKey::ROWS, InputKey::ROWS, ExplodeKeys::ROWS] },
+    read: |table| {
+        let ExplodeKeys { array, r#as } = ExplodeKeys::read(table);
+        Some(Box::new(Explode { remove: array.as_ref()?.as_path(), array: array?, into: r#as? }))
+    },
+};
+
+keys! {
+    struct ExplodeKeys {
+        /// An expression. Each of its elements gives a copy of the record. If it is a plain field, the copies leave it
+        /// out.
+        array: Expr = required("\"items\"", |item| {
+            item.expression_for("an array", "items", |value| matches!(value, Value::Json(json) if json[0] == b'['))
+        }),
+        /// The field that holds the element.
+        r#as: FieldPath = required("\"item\"", |item| item.field_path()),
+    }
+}
+
+pub struct Explode {
+    pub array: Expr,
+    /// The field to take out of the parent, where `array` is a plain field.
+    pub remove: Option<FieldPath>,
+    pub into: FieldPath,
+}
+
+impl StepSpec for Explode {
+    fn properties(&self) -> Properties {
+        Properties {
+            state: None,
+            produces: Produces::ManyForEach,
+            revisions: None,
+            aggregates: false,
+            event_time: TimeUse::Ignored,
+            depends_on: Timing::Nothing,
+            passes_tombstones: true,
+        }
+    }
+
+    fn fields(&self, mut known: KnownFields, _: KnownFields) -> KnownFields {
+        known.remove(self.remove.as_deref().unwrap_or_default());
+        known.set(&self.into, KnownFields::default());
+        known
+    }
+
+    fn preserves(&self, partitioned_by: &Expr) -> bool {
+        spares(partitioned_by, self.remove.iter().chain([&self.into]))
+    }
+}

@@ -1,0 +1,43 @@
+//! `filter`: the records for which a condition is true.
+
+use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing};
+use crate::config::KnownFields;
+use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
+use crate::expr::Expr;
+
+pub const TYPE: StepType = StepType {
+    name: "filter",
+    keys: &Keys { title: "a filter step", parts: &[TypeKey::ROWS, InputKey::ROWS, FilterKeys::ROWS] },
+    read: |table| Some(Box::new(Filter(FilterKeys::read(table).r#where?))),
+};
+
+keys! {
+    struct FilterKeys {
+        /// Records pass if this expression is true.
+        r#where: Expr = required("\"amount > 0\"", |item| item.condition()),
+    }
+}
+
+pub struct Filter(pub Expr);
+
+impl StepSpec for Filter {
+    fn properties(&self) -> Properties {
+        Properties {
+            state: None,
+            produces: Produces::Subset,
+            revisions: None,
+            aggregates: false,
+            event_time: TimeUse::Ignored,
+            depends_on: Timing::Nothing,
+            passes_tombstones: true,
+        }
+    }
+
+    fn fields(&self, input: KnownFields, _: KnownFields) -> KnownFields {
+        input
+    }
+
+    fn preserves(&self, _: &Expr) -> bool {
+        true
+    }
+}

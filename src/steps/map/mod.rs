@@ -1,0 +1,118 @@
+//! `map`: a new value for each record.
+
+use std::collections::BTreeSet;
+
+use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
+use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional, or_empty};
+use crate::config::wording::quoted;
+use crate::config::{FieldPath, Item, KnownFields, Table, all, split_path};
+use crate::expr::Expr;
+
+pub const TYPE: StepType = StepType {
+    name: "map",
+    keys: &Keys { title: "a map step", parts: &[TypeKey::ROWS, InputKey::ROWS, MapKeys::ROWS] },
+    read,
+};
+
+keys! {
+    struct MapKeys {
+        /// Builds a new record from a table of fields and expressions.
+        select: Option<Vec<(FieldPath, Expr)>> = optional("none", select),
+        /// An expression that becomes the whole record. It cannot go with `select`.
+        value: Option<Expr> = optional("none", |item| item.expression()),
+        /// A table of fields to add or replace.
+        set: Vec<(FieldPath, Expr)> = or_empty("none", assignments),
+        /// A list of fields to remove.
+        drop: Vec<FieldPath> = or_empty("none", |item| all(item.one_or_many().iter().map(Item::field_path))),
+    }
+}
+
+pub struct Map {
+    pub base: MapBase,
+    pub set: Vec<(FieldPath, Expr)>,
+    pub drop: Vec<FieldPath>,
+}
+
+pub enum MapBase {
+    Input,
+    Select(Vec<(FieldPath, Expr)>),
+    Value(Expr),
+}
+
+fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
+    if !MapKeys::ROWS.iter().any(|row| table.mentions(row.name())) {
+        return table.item.refuse("this map changes nothing", "add select, value, set or drop");
+    }
+    let keys = MapKeys::read(table);
+    if let (Some(_), Some(item)) = (table.get("select"), table.get("value")) {
+        return item.refuse("value cannot go with select: each makes the whole record", "keep one of the two");
+    }
+    let base = keys.select?.map(MapBase::Select).or(keys.value?.map(MapBase::Value)).unwrap_or(MapBase::Input);
+    Some(Box::new(Map { base, set: keys.set?, drop: keys.drop? }))
+}
+
+fn select(item: &Item<'_>) -> Option<Vec<(FieldPath, Expr)>> {
+    if item.is_table() && item.children().is_empty() {
+        return item.refuse("no field is selected", "name one, such as select = { id = \"order.id\" }");
+    }
+    assignments(item)
+}
+
+fn assignments(item: &Item<'_>) -> Option<Vec<(FieldPath, Expr)>> {
+    let mut taken = BTreeSet::new();
+    all(item.leaves()?.into_iter().map(|(name, item)| {
+        let value = item.expression();
+        let path = split_path(&name).map_err(|(what, fix)| item.error(what, fix)).ok()?;
+        if let Some(other) = overlap(&taken, &path) {
+            let what = format!("{} clashes with {}", quoted(&name), quoted(&other.join(".")));
+            return item.refuse(what, "write either a field or the fields inside it, and each only once");
+        }
+        taken.insert(path.clone());
+        Some((path, value?))
+    }))
+}
+
+/// A path in `taken` that is `path`, holds it or lies inside it.
+fn overlap<'t>(taken: &'t BTreeSet<FieldPath>, path: &FieldPath) -> Option<&'t FieldPath> {
+    let outer = (1..path.len()).find_map(|length| taken.get(&path[..length]));
+    outer.or_else(|| taken.range(path.clone()..).next().filter(|next| next.starts_with(path)))
+}
+
+impl StepSpec for Map {
+    fn properties(&self) -> Properties {
+        Properties {
+            state: None,
+            produces: Produces::OneForEach,
+            revisions: None,
+            aggregates: false,
+            event_time: TimeUse::Ignored,
+            depends_on: Timing::Nothing,
+            passes_tombstones: true,
+        }
+    }
+
+    fn fields(&self, input: KnownFields, _: KnownFields) -> KnownFields {
+        let (mut known, selected) = match &self.base {
+            MapBase::Input => (input.clone(), &[][..]),
+            MapBase::Select(selected) => (KnownFields::exactly([]), &selected[..]),
+            MapBase::Value(value) => (input.of(value), &[][..]),
+        };
+        selected.iter().chain(&self.set).for_each(|(path, value)| known.set(path, input.of(value)));
+        self.drop.iter().for_each(|path| known.remove(path));
+        known
+    }
+
+    fn preserves(&self, partitioned_by: &Expr) -> bool {
+        let reads = partitioned_by.reads();
+        let is_kept = |root: &[String]| match &self.base {
+            MapBase::Input => true,
+            MapBase::Select(select) => {
+                select.iter().any(|(to, from)| to == root && from.as_path().as_ref() == Some(to))
+            }
+            MapBase::Value(_) => false,
+        };
+        !reads.whole_value
+            && reads.paths.iter().all(|path| is_kept(&path[..1]))
+            && spares(partitioned_by, self.set.iter().map(|(path, _)| path).chain(&self.drop))
+    }
+}

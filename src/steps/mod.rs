@@ -1,0 +1,25 @@
+//! The types of step. Each has a folder with its keys, its spec and its operator, and a line in [`TYPES`].
+
+pub mod aggregate;
+pub mod dedup;
+pub mod explode;
+pub mod filter;
+pub mod grouping;
+pub mod join;
+pub mod lookup;
+pub mod map;
+pub mod spec;
+pub mod trailing;
+pub mod window;
+
+pub const TYPES: &[spec::StepType] = &[
+    filter::TYPE,
+    map::TYPE,
+    explode::TYPE,
+    lookup::TYPE,
+    dedup::TYPE,
+    window::TYPE,
+    aggregate::TYPE,
+    trailing::TYPE,
+    join::TYPE,
+];

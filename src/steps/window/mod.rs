@@ -1,0 +1,110 @@
+//! `window`: tumbling, hopping, calendar and session windows.
+
+mod keys;
+
+use jiff::tz::TimeZone;
+
+use super::grouping::Grouping;
+use super::spec::{Properties, Revisions, StepSpec, TimeUse, Timing};
+use crate::config::KnownFields;
+use crate::expr::Expr;
+pub use keys::TYPE;
+
+/// What a window adds to its results. `closed` is there only with `emit = "updates"`.
+pub const RESULT_FIELDS: [&str; 4] = ["window_start", "window_end", "revision", "closed"];
+
+pub struct Window {
+    pub shape: Shape,
+    pub grouping: Grouping,
+    pub allowed_lateness: i64,
+    /// `emit = "updates"`.
+    pub updates: bool,
+}
+
+pub enum Shape {
+    /// A tumbling window has `slide == size`.
+    Fixed {
+        size: i64,
+        slide: i64,
+        offset: i64,
+    },
+    Calendar {
+        unit: CalendarUnit,
+        zone: TimeZone,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CalendarUnit {
+    Day,
+    Week,
+    Month,
+    Year,
+}
+
+/// Fingerprints hold these words.
+const UNITS: [(&str, CalendarUnit); 4] = [
+    ("day", CalendarUnit::Day),
+    ("week", CalendarUnit::Week),
+    ("month", CalendarUnit::Month),
+    ("year", CalendarUnit::Year),
+];
+
+/// A `window` with a `gap`.
+pub struct Session {
+    pub gap: i64,
+    pub grouping: Grouping,
+}
+
+impl StepSpec for Window {
+    fn properties(&self) -> Properties {
+        let shape = match &self.shape {
+            Shape::Fixed { size, slide, offset } => format!("size {size}ms; slide {slide}ms; offset {offset}ms"),
+            Shape::Calendar { unit, zone } => {
+                let (unit, _) = UNITS.iter().find(|(_, known)| known == unit).expect("it was read from there");
+                format!("calendar {unit} in {}", zone.iana_name().unwrap_or("UTC"))
+            }
+        };
+        let cause = if self.updates { "it has emit = \"updates\"" } else { "it has allowed_lateness" };
+        Properties {
+            state: self.grouping.state(&format!("window; {shape}")),
+            produces: self.grouping.produces(&RESULT_FIELDS[..2]),
+            revisions: (self.updates || self.allowed_lateness > 0).then_some(Revisions { cause, are_numbered: true }),
+            aggregates: true,
+            event_time: TimeUse::Waits,
+            depends_on: Timing::Nothing,
+            passes_tombstones: false,
+        }
+    }
+
+    fn fields(&self, input: KnownFields, _: KnownFields) -> KnownFields {
+        self.grouping.fields(&input, &RESULT_FIELDS[..3 + usize::from(self.updates)])
+    }
+
+    fn preserves(&self, partitioned_by: &Expr) -> bool {
+        self.grouping.preserves(partitioned_by)
+    }
+}
+
+impl StepSpec for Session {
+    fn properties(&self) -> Properties {
+        Properties {
+            state: self.grouping.state(&format!("window; gap {}ms", self.gap)),
+            // One record more or less can move a session's bounds, so they do not tell which session it is.
+            produces: self.grouping.produces(&[]),
+            revisions: None,
+            aggregates: true,
+            event_time: TimeUse::Waits,
+            depends_on: Timing::Nothing,
+            passes_tombstones: false,
+        }
+    }
+
+    fn fields(&self, input: KnownFields, _: KnownFields) -> KnownFields {
+        self.grouping.fields(&input, &RESULT_FIELDS[..3])
+    }
+
+    fn preserves(&self, partitioned_by: &Expr) -> bool {
+        self.grouping.preserves(partitioned_by)
+    }
+}
