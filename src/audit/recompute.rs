@@ -149,7 +149,8 @@ impl Recompute<'_> {
 
     /// Says whether the last record lacked a schema, so that it must be given again.
     fn fetch_schema(&self, offline: &mut Offline<'_>) -> Result<bool, Failure> {
-        Ok(offline.env.schemas.wanted.is_some() && patiently(|| schemas::fetch(self.registry, &mut offline.env))?)
+        Ok(offline.env.schemas.wanted.is_some()
+            && patiently(|| schemas::fetch(self.registry, &mut offline.env.schemas))?)
     }
 
     /// Spills the largest stores until the rest fit. No store may have uncommitted changes.

@@ -7,10 +7,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Daemon;
 use super::start::{self, Ready};
 use super::watch::Ending;
-use crate::kafka::{KafkaLog, Seat};
+use crate::kafka::{KafkaClients, Seat};
 use crate::plan::{Role, StageId};
-use crate::worker::ports::Log;
-use crate::worker::{Failure, Fault, Parts, Worker};
+use crate::worker::{Failure, Parts, Worker};
 
 /// An expression may nest as deep as a record does.
 const STACK_BYTES: usize = 16 << 20;
@@ -18,7 +17,7 @@ const STACK_BYTES: usize = 16 << 20;
 pub struct Crew<'s, 'p> {
     daemon: &'p Daemon<'p>,
     tasks: usize,
-    threads: Vec<ScopedJoinHandle<'s, Option<KafkaLog<'p>>>>,
+    threads: Vec<ScopedJoinHandle<'s, Option<KafkaClients<'p>>>>,
 }
 
 /// The stages of each worker. An outbox has a worker to itself, so that a slow receiver holds up nothing else.
@@ -64,14 +63,16 @@ impl<'s, 'p> Crew<'s, 'p> {
     /// Waits for each worker's last commit.
     pub fn stop(self, ending: &Ending) {
         self.daemon.board.update(|orders| orders.stop = true);
-        let mut logs: Vec<_> = self.threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect();
+        let mut clients: Vec<_> = self.threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect();
         // Among others, a process that is stopped keeps its seats, so that a restart moves no state.
-        let is_alone = logs.iter().map(KafkaLog::tasks).sum::<usize>() >= self.tasks;
+        let is_alone = clients.iter().map(|clients| clients.group.tasks).sum::<usize>() >= self.tasks;
         if is_alone || *ending != Ending::Stopped || self.daemon.shutdown.outcome().is_err() {
-            std::thread::scope(|scope| logs.iter_mut().for_each(|log| _ = scope.spawn(move || log.leave())));
+            std::thread::scope(|scope| {
+                clients.iter_mut().for_each(|clients| _ = scope.spawn(move || clients.group.leave()))
+            });
         }
         if *ending != Ending::Widened {
-            std::mem::forget(logs);
+            std::mem::forget(clients);
         }
         self.daemon.shutdown.set_working(false);
     }
@@ -83,35 +84,21 @@ fn work<'p>(
     name: &str,
     seat: &Seat,
     memory: usize,
-) -> Result<KafkaLog<'p>, Failure> {
-    let log = start::for_as_long_as_it_takes(|| KafkaLog::new(pipeline, &daemon.cluster, seat, limits))?;
+) -> Result<KafkaClients<'p>, Failure> {
     let mut worker = Worker::new(Parts {
         name: name.into(),
         pipeline,
-        log,
+        clients: start::for_as_long_as_it_takes(|| seat.connect(pipeline, &daemon.cluster, limits))?,
         sinks: daemon.sinks.instances(),
+        registry: daemon.registry.as_ref().map(|client| client as _),
         cache: &daemon.cache,
         clock: &daemon.clock,
         board: &daemon.board,
         limits: limits.clone(),
         memory,
-    })
-    .with_registry(daemon.registry.as_ref().map(|client| client as _));
-    let mut outcome = Ok(());
-    while outcome.is_ok() && !daemon.board.orders().stop {
-        outcome = worker.run_once();
+    });
+    if let Err(failure) = worker.run() {
+        daemon.shutdown.begin(Err(failure));
     }
-    let closed = outcome.map_err(Fault::Fatal).and_then(|()| worker.close());
-    let mut log = worker.into_log();
-    if let Err(fault) = closed {
-        match fault {
-            Fault::Fatal(failure) => daemon.shutdown.begin(Err(failure)),
-            fault => {
-                tracing::warn!("{name} could not make a last commit; the next start does that work again: {fault}")
-            }
-        }
-        // An open transaction would block every reader until it timed out.
-        _ = log.fence();
-    }
-    Ok(log)
+    Ok(worker.into_clients())
 }

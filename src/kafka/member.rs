@@ -1,14 +1,14 @@
-//! A worker's seat in the consumer group.
+//! The worker's [`ports::Group`] on a real cluster.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::closing::CLOSING;
 use super::native::{Code, Entry, Generation, Group, Rebalance};
-use super::settings;
+use super::{Cluster, control, settings};
 use crate::engine::TaskId;
 use crate::plan::StageId;
-use crate::worker::ports::{Change, GroupOffset};
+use crate::worker::ports::{self, Change, GroupOffset};
 use crate::worker::{Failure, Fault, Pipeline};
 
 /// A member can be fenced with no twin about: the broker may get a request twice, or a new coordinator may know only
@@ -17,10 +17,11 @@ const MOST_REJOINS: usize = 4;
 const REJOINS_COUNT_FOR: Duration = Duration::from_secs(60);
 
 pub struct Member<'p> {
-    pub pipeline: &'p Pipeline<'p>,
+    pipeline: &'p Pipeline<'p>,
+    cluster: &'p Cluster<'p>,
     group: Group,
     /// The one in which the worker got its tasks. A later one would let through a commit for a task that it has lost.
-    pub generation: Option<Arc<Generation>>,
+    generation: Option<Arc<Generation>>,
     /// How many tasks it has.
     pub tasks: usize,
     id: String,
@@ -31,7 +32,12 @@ pub struct Member<'p> {
 }
 
 impl<'p> Member<'p> {
-    pub fn join(pipeline: &'p Pipeline<'p>, id: &str, stages: &[StageId]) -> Result<Self, Fault> {
+    pub fn join(
+        pipeline: &'p Pipeline<'p>,
+        cluster: &'p Cluster<'p>,
+        id: &str,
+        stages: &[StageId],
+    ) -> Result<Self, Fault> {
         let client = settings::member(pipeline.plan, id)?;
         let topics: Vec<_> = stages.iter().map(|&stage| &*pipeline.plan.stages[stage].topic).collect();
         // With no connection yet, the search for the group's coordinator would be put off for a second.
@@ -40,6 +46,7 @@ impl<'p> Member<'p> {
             Group::join(client, &topics).map_err(|error| Fault::Retry(format!("joining the group: {error}")))?;
         Ok(Self {
             pipeline,
+            cluster,
             group,
             generation: None,
             tasks: 0,
@@ -50,7 +57,45 @@ impl<'p> Member<'p> {
         })
     }
 
-    pub fn poll(&mut self) -> Result<Option<Change>, Fault> {
+    fn note_fencing(&mut self) -> Result<Option<Change>, Fault> {
+        self.fencings.retain(|at| at.elapsed() < REJOINS_COUNT_FOR);
+        if self.fencings.len() == MOST_REJOINS {
+            return Err(Fault::Fatal(Failure::Failed(
+                "another process has taken this one's place in the group: both have the same instance name\n  \
+                 fix: give each its own --instance, and do not copy a state folder"
+                    .into(),
+            )));
+        }
+        tracing::warn!("a worker was fenced in group {}, and joins again", self.pipeline.plan.name);
+        self.fencings.push(Instant::now());
+        self.is_fenced = true;
+        Ok(self.generation.is_some().then_some(Change::Revoked { lost: true }))
+    }
+
+    fn rejoin(&mut self) -> Result<(), Fault> {
+        let fresh = Self::join(self.pipeline, self.cluster, &self.id, &self.stages)?;
+        let Self { group, fencings, .. } = std::mem::replace(self, fresh);
+        self.fencings = fencings;
+        CLOSING.close(group);
+        Ok(())
+    }
+
+    /// A partition that was added since the start is no task yet. The daemon starts its workers again for it.
+    fn task_of(&self, entry: &Entry) -> Option<TaskId> {
+        let stage = self.pipeline.plan.stages.iter().position(|stage| stage.topic == entry.topic)?;
+        (entry.partition < self.pipeline.layout.widths[stage]).then_some(TaskId { stage, partition: entry.partition })
+    }
+
+    /// Gives the worker's tasks to the others now, instead of when its session runs out.
+    pub fn leave(&self) {
+        self.group.leave(Duration::from_secs(2));
+    }
+}
+
+impl ports::Group for Member<'_> {
+    type Generation = Arc<Generation>;
+
+    fn poll(&mut self) -> Result<Option<Change>, Fault> {
         if self.is_fenced {
             self.rejoin()?;
         }
@@ -91,43 +136,16 @@ impl<'p> Member<'p> {
         Ok(None)
     }
 
-    fn note_fencing(&mut self) -> Result<Option<Change>, Fault> {
-        self.fencings.retain(|at| at.elapsed() < REJOINS_COUNT_FOR);
-        if self.fencings.len() == MOST_REJOINS {
-            return Err(Fault::Fatal(Failure::Failed(
-                "another process has taken this one's place in the group: both have the same instance name\n  \
-                 fix: give each its own --instance, and do not copy a state folder"
-                    .into(),
-            )));
-        }
-        tracing::warn!("a worker was fenced in group {}, and joins again", self.pipeline.plan.name);
-        self.fencings.push(Instant::now());
-        self.is_fenced = true;
-        Ok(self.generation.is_some().then_some(Change::Revoked { lost: true }))
-    }
-
-    fn rejoin(&mut self) -> Result<(), Fault> {
-        let fresh = Self::join(self.pipeline, &self.id, &self.stages)?;
-        let Self { group, fencings, .. } = std::mem::replace(self, fresh);
-        self.fencings = fencings;
-        CLOSING.close(group);
-        Ok(())
-    }
-
-    /// A partition that was added since the start is no task yet. The daemon starts its workers again for it.
-    fn task_of(&self, entry: &Entry) -> Option<TaskId> {
-        let stage = self.pipeline.plan.stages.iter().position(|stage| stage.topic == entry.topic)?;
-        (entry.partition < self.pipeline.layout.widths[stage]).then_some(TaskId { stage, partition: entry.partition })
-    }
-
-    pub fn release(&mut self) {
+    fn release(&mut self) {
         (self.generation, self.tasks) = (None, 0);
         if !self.is_fenced {
             self.group.release();
         }
     }
 
-    pub fn stable_offsets(&self, tasks: &[TaskId]) -> Result<Vec<Option<GroupOffset>>, Fault> {
+    fn stable_offsets(&mut self, tasks: &[TaskId]) -> Result<Vec<Option<GroupOffset>>, Fault> {
+        // Now that the worker is in the group, no edit or reset can begin. One may have been made before that.
+        control::confirm(self.cluster, self.pipeline)?;
         let stages = &self.pipeline.plan.stages;
         let asked: Vec<_> = tasks.iter().map(|task| Entry::new(&stages[task.stage].topic, task.partition, 0)).collect();
         match self.group.client.committed(&asked, 2_000) {
@@ -141,8 +159,8 @@ impl<'p> Member<'p> {
         }
     }
 
-    pub fn leave(&self) {
-        self.group.leave(Duration::from_secs(2));
+    fn generation(&self) -> Arc<Generation> {
+        self.generation.clone().expect("a worker with tasks is in a generation")
     }
 }
 

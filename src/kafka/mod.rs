@@ -1,12 +1,13 @@
 //! All that speaks to Kafka. [`native`] wraps librdkafka and holds every `unsafe`; the rest is built on it.
 
 mod alter;
+mod clients;
 mod closing;
 pub mod cluster;
 pub mod control;
 pub mod declared;
 pub mod durability;
-mod log;
+mod fetcher;
 mod member;
 mod native;
 mod oauth;
@@ -19,8 +20,12 @@ mod settings;
 pub mod standstill;
 mod tail;
 pub mod topics;
+mod txn_producer;
 
+pub use clients::{KafkaClients, Seat};
 pub use cluster::Cluster;
-pub use log::{KafkaLog, Seat};
+pub use fetcher::KafkaFetcher;
+pub use member::Member;
 pub use native::end_process;
 pub use probe::KafkaProbe;
+pub use txn_producer::KafkaProducer;

@@ -13,6 +13,8 @@ pub enum Fault {
     Refused(String),
     /// As `Abort`, but the transaction met an outage, and the tasks that met it are held.
     Held,
+    /// As `Abort`, but the transaction met a bad record that halts the pipeline. It is done again up to that record.
+    Halting,
     Fatal(Failure),
 }
 
@@ -54,6 +56,7 @@ impl fmt::Display for Fault {
         match self {
             Self::Retry(why) | Self::Abort(why) | Self::Refused(why) => out.write_str(why),
             Self::Held => out.write_str("nearly every record is refused"),
+            Self::Halting => out.write_str("a bad record halts the pipeline"),
             Self::Fatal(failure) => failure.fmt(out),
         }
     }

@@ -10,6 +10,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Key, decode_versioned};
+use super::fault::Fault;
 use super::ports::Shelf;
 use crate::model::wire::Malformed;
 use crate::state::changelog::{Link, Replay};
@@ -19,6 +20,12 @@ const VERSION: u32 = 1;
 const MANIFEST: &str = "manifest";
 /// A store on disk is spilled again after this much changelog, however little memory it takes, to bound a restart.
 const MOST_UNSAVED_BYTES: usize = 64 << 20;
+
+/// How much of a merge of runs to do after `written` bytes of new state. Merging must outpace writing, or runs pile
+/// up. It must not do all at once, or a commit would wait for it.
+pub fn merge_budget(written: usize) -> usize {
+    (4 * written).max(1 << 20)
+}
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -169,10 +176,10 @@ impl Local {
     }
 
     /// Makes sure that nothing more is read from a store that has failed.
-    pub fn give_up(&mut self, error: &io::Error) -> super::Fault {
+    pub fn give_up(&mut self, error: &io::Error) -> Fault {
         if let Err(error) = self.shelf.wipe() {
             tracing::debug!("the local store cannot be wiped: {error}");
         }
-        super::Fault::local(error)
+        Fault::local(error)
     }
 }

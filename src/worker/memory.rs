@@ -1,61 +1,56 @@
 //! Keeps a worker's state within its share of `state_memory`.
 
-use super::Worker;
 use super::fault::Fault;
-use super::ports::Log;
+use super::tables::LookupTables;
+use super::transaction::Workload;
 use crate::engine::TaskId;
 use crate::state::Store;
 
-/// How much of a merge of runs to do after `written` bytes of new state. Merging must outpace writing, or runs pile
-/// up; it must not take all at once, or a commit would wait for it.
-pub fn merge_budget(written: usize) -> usize {
-    (4 * written).max(1 << 20)
-}
+/// A store this small may be only an empty page or two, which a spill does not free.
+const LEAST_WORTH_SPILLING: usize = 16 << 10;
 
 enum Holder {
-    Owned(TaskId, String),
-    Restoring(TaskId, String),
+    Task(TaskId, String),
+    Restore(TaskId, String),
     Table(usize),
 }
 
-impl<L: Log> Worker<'_, L> {
-    /// Spills the largest stores until the rest fit. Those with uncommitted changes wait for their commit.
-    pub(super) fn fit_memory(&mut self) -> Result<(), Fault> {
-        loop {
-            let (mut hot, mut indexes, mut largest) = (0, 0, (0, None));
-            let mut weigh = |store: &Store, holder: &dyn Fn() -> Holder| {
-                hot += store.hot_bytes();
-                indexes += store.index_bytes();
-                if store.hot_bytes() > largest.0 {
-                    largest = (store.hot_bytes(), (store.changed_bytes() == 0).then(holder));
-                }
-            };
-            for (&id, owned) in &mut self.owned {
-                owned.task.stores().for_each(|(name, store)| weigh(store, &|| Holder::Owned(id, name.into())));
+/// Spills the largest stores until the rest fit in `budget` bytes. A store with uncommitted changes waits for its
+/// commit.
+pub fn fit(
+    budget: usize,
+    Workload { open, tasks, .. }: &mut Workload<'_>,
+    tables: &mut LookupTables<'_>,
+) -> Result<(), Fault> {
+    loop {
+        let (mut hot, mut indexes, mut largest, mut holder) = (0, 0, 0, None);
+        let mut weigh = |store: &Store, holder_of: &dyn Fn() -> Holder| {
+            hot += store.hot_bytes();
+            indexes += store.index_bytes();
+            if store.hot_bytes() > largest {
+                (largest, holder) = (store.hot_bytes(), (store.changed_bytes() == 0).then(holder_of));
             }
-            for (&id, restore) in &self.restoring {
-                restore.stores().for_each(|(name, store)| weigh(store, &|| Holder::Restoring(id, name.into())));
-            }
-            self.env.tables.stores().enumerate().for_each(|(table, store)| weigh(store, &|| Holder::Table(table)));
-            // Filters and indexes cannot be spilled. However large they grow, some room is left for hot rows.
-            if hot <= self.memory.saturating_sub(indexes).max(self.memory / 2)
-                || largest.0 <= Store::default().hot_bytes()
-            {
-                return Ok(());
-            }
-            match largest.1 {
-                Some(Holder::Owned(id, name)) => self.owned.get_mut(&id).expect("just seen").spill(&name)?,
-                Some(Holder::Restoring(id, name)) => self.restoring.get_mut(&id).expect("just seen").spill(&name)?,
-                Some(Holder::Table(table)) => {
-                    let spilled = self.loader.as_mut().expect("tables have a loader").spill(table, &mut self.env);
-                    spilled.map_err(|error| self.drop_tables(&error.to_string()))?;
-                }
-                None => return Ok(()),
-            }
-            // An empty page or two may be all that is left of it.
-            if largest.0 < 16 << 10 {
-                return Ok(());
-            }
+        };
+        for task in tasks.active_mut() {
+            let id = task.id();
+            task.engine.stores().for_each(|(name, store)| weigh(store, &|| Holder::Task(id, name.into())));
+        }
+        for (id, restore) in tasks.restores_mut() {
+            restore.stores().for_each(|(name, store)| weigh(store, &|| Holder::Restore(id, name.into())));
+        }
+        open.caches().0.stores().enumerate().for_each(|(table, store)| weigh(store, &|| Holder::Table(table)));
+        // Filters and indexes cannot be spilled. However large they grow, some room is left for hot rows.
+        if hot <= budget.saturating_sub(indexes).max(budget / 2) || largest <= Store::default().hot_bytes() {
+            return Ok(());
+        }
+        match holder {
+            Some(Holder::Task(id, name)) => tasks[id].spill(&name)?,
+            Some(Holder::Restore(id, name)) => tasks.get_restore_mut(id).expect("it was just weighed").spill(&name)?,
+            Some(Holder::Table(table)) => tables.spill(table, open)?,
+            None => return Ok(()),
+        }
+        if largest < LEAST_WORTH_SPILLING {
+            return Ok(());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! All that a worker knows of the world: a log, a local cache and a clock. Outside sinks are in [`super::sink`].
+//! All that a worker knows of the world: three Kafka clients, a local cache and a clock. Outside sinks are in [`super::sink`].
 
 use std::collections::BTreeSet;
 use std::io;
@@ -44,7 +44,7 @@ pub enum Event<'a> {
 pub enum Change {
     /// The worker's tasks are now exactly these.
     Assigned(Vec<TaskId>),
-    /// The group wants every task back, and waits for [`Log::release`]. If they are `lost`, others may have them.
+    /// The group wants every task back, and waits for [`Group::release`]. If they are `lost`, others may have them.
     Revoked { lost: bool },
 }
 
@@ -69,48 +69,71 @@ pub struct LastRead {
     pub leader_epoch: i32,
 }
 
-/// Kafka, as one group member with one transactional producer.
-pub trait Log {
-    /// Keeps the membership alive, and reports what the group has decided.
-    fn poll_group(&mut self) -> Result<Option<Change>, Fault>;
-    fn release(&mut self);
+pub struct Clients<G, F, P> {
+    pub group: G,
+    pub fetcher: F,
+    pub producer: P,
+}
 
-    /// Replaces the producer. That ends whatever transaction this worker, or its last life, left open.
-    fn fence(&mut self) -> Result<(), Fault>;
+/// A static member of the pipeline's consumer group. It reads nothing.
+pub trait Group {
+    /// Names this member and one generation of the group. The broker refuses a commit that names an old one.
+    type Generation;
+
+    /// Keeps the membership alive, and reports what the group has decided.
+    fn poll(&mut self) -> Result<Option<Change>, Fault>;
+    fn release(&mut self);
+    /// The generation in which the tasks were assigned. A later one would let through a commit for a lost task.
+    fn generation(&self) -> Self::Generation;
     /// The group's offsets once no transaction that holds any of them is in flight. Until then, `Retry`.
     fn stable_offsets(&mut self, tasks: &[TaskId]) -> Result<Vec<Option<GroupOffset>>, Fault>;
+}
+
+/// Reads committed messages from the partitions that the worker names.
+pub trait Fetcher {
     fn bounds(&mut self, feeds: &[Feed]) -> Result<Vec<Bounds>, Fault>;
-    /// Asks the cluster again what its topics will take.
-    fn limits(&mut self) -> Result<Limits, Fault>;
 
     /// Makes reading a source's partition fail if it was truncated: fatally, if that was before `committed`.
     fn guard_source(&mut self, task: TaskId, committed: i64, last_read: Option<LastRead>);
     /// What [`Self::guard_source`] needs in order to cover all that has been read so far.
     fn last_read(&self, task: TaskId) -> Option<LastRead>;
 
-    fn start_reading(&mut self, feed: Feed, offset: i64) -> Result<(), Fault>;
-    fn stop_reading(&mut self, feed: Feed);
+    fn start(&mut self, feed: Feed, offset: i64) -> Result<(), Fault>;
+    fn stop(&mut self, feed: Feed);
     /// Gives some events to `each`, in order for each feed, for as long as it returns true.
     /// Waits up to `wait` milliseconds if there are none.
     fn read(&mut self, wait: i64, each: impl FnMut(Feed, Event<'_>) -> bool) -> Result<(), Fault>;
+    /// As [`Self::read`], but only for `feeds`, which are sorted, and for no longer than `goes_on`.
+    fn read_while(
+        &mut self,
+        goes_on: &dyn Fn() -> bool,
+        feeds: &[Feed],
+        each: impl FnMut(Feed, Event<'_>) -> bool,
+    ) -> Result<(), Fault>;
 
     /// Gives `each` the committed dead letters in a range of one partition, in order, and maybe some after it.
     fn dead_letters(&mut self, partition: i32, range: Bounds, each: impl FnMut(Record<'_>)) -> Result<(), Fault>;
+}
+
+/// A transactional producer with a stable id. After any error, [`Self::init`] must come before the next message.
+pub trait TxnProducer {
+    type Generation;
+
+    /// Fences every earlier producer with this id, which ends any transaction that one left open.
+    fn init(&mut self) -> Result<(), Fault>;
+    /// Asks the cluster again what its topics will take.
+    fn limits(&mut self) -> Result<Limits, Fault>;
 
     /// Adds a message to the transaction, which begins with the first.
     fn send(&mut self, message: &Message<'_>) -> Result<(), Fault>;
     /// Waits until the broker has taken every message so far.
     fn flush(&mut self) -> Result<(), Fault>;
-    /// Commits the transaction with these offsets, in the generation in which the tasks were assigned.
-    /// After an error **the outcome is unknown**: only a recovery can tell.
-    ///
-    /// While it waits for the brokers, it may give events of `feeds`, which are sorted, to `each`, as [`Self::read`] does.
-    fn commit(
-        &mut self,
-        offsets: &[(TaskId, GroupOffset)],
-        feeds: &[Feed],
-        each: impl FnMut(Feed, Event<'_>) -> bool,
-    ) -> Result<(), Fault>;
+
+    /// Starts to commit the transaction with these offsets. [`Self::await_commit`] must come before any other write.
+    fn begin_commit(&mut self, offsets: Vec<(TaskId, GroupOffset)>, generation: Self::Generation) -> Result<(), Fault>;
+    fn is_commit_pending(&self) -> bool;
+    /// After an error **the outcome is unknown**, and only a recovery can tell it.
+    fn await_commit(&mut self) -> Result<(), Fault>;
 }
 
 /// The local store: a copy of committed state, which may be stale, damaged or gone at any time.
@@ -130,7 +153,7 @@ pub trait Shelf {
     fn wipe(&mut self) -> io::Result<()>;
 }
 
-pub trait Clock: Sync {
+pub trait Clock {
     fn now(&self) -> WallTime;
     /// Milliseconds on a clock that is never set, and that the whole process shares.
     fn ticks(&self) -> i64;

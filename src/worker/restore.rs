@@ -5,9 +5,9 @@ use std::io;
 
 use super::checkpoint::{Checkpoint, Key, Note, StoreRecord};
 use super::fault::Fault;
-use super::local::{Local, Replays};
+use super::local::{Local, Replays, merge_budget};
+use super::pipeline::Pipeline;
 use super::ports::{Bounds, Event, GroupOffset};
-use super::{Pipeline, memory};
 use crate::engine::{Progress, Tables, Task, TaskId};
 use crate::state::Store;
 use crate::state::changelog::Applied;
@@ -167,7 +167,7 @@ impl<'p> Restore<'p> {
 
     /// Keeps what has been read, so that it takes no memory here and an interrupted restore can go on from it.
     pub fn save(&mut self) -> Result<(), Fault> {
-        let budget = memory::merge_budget(std::mem::take(&mut self.fresh));
+        let budget = merge_budget(std::mem::take(&mut self.fresh));
         let tidied = self.replays.values_mut().try_for_each(|(store, _)| store.tidy(None, budget));
         let (position, stores) = (self.position(), self.replays.iter().map(|(name, (store, _))| (&**name, store)));
         tidied.and_then(|()| self.local.save(position, stores)).map_err(|error| self.local.give_up(&error))

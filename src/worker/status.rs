@@ -5,11 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Worker;
 use super::checkpoint::Blocked;
 use super::fault::Fault;
-use super::owned::Phase;
-use super::ports::Log;
 use super::surge::Loss;
 use crate::engine::TaskId;
 use crate::engine::counts::Counts;
@@ -97,16 +94,6 @@ impl Totals {
 #[derive(Clone, Default)]
 pub(super) struct Reporter(Arc<Mutex<Report>>);
 
-impl Reporter {
-    pub(super) fn enter(&self, call: Option<Call>, now: WallTime) {
-        self.0.lock().call = call.map(|call| (call, now));
-    }
-
-    pub(super) fn set_joined(&self, joined: bool) {
-        self.0.lock().joined = joined;
-    }
-}
-
 #[derive(Default)]
 pub struct Reports(Mutex<BTreeMap<String, Reporter>>);
 
@@ -130,28 +117,33 @@ impl Reports {
     }
 }
 
-impl<L: Log> Worker<'_, L> {
+impl Reporter {
+    pub(super) fn enter(&self, call: Option<Call>, now: WallTime) {
+        self.0.lock().call = call.map(|call| (call, now));
+    }
+
+    pub(super) fn set_joined(&self, joined: bool) {
+        self.0.lock().joined = joined;
+    }
+
     /// Publishes how a turn ended.
-    pub(super) fn report_turn(&self, outcome: &Result<(), Fault>) {
-        let (mut report, now) = (self.reporter.0.lock(), self.clock.now());
+    pub(super) fn note_turn<'a>(
+        &self,
+        tasks: impl Iterator<Item = (TaskId, Activity)>,
+        blocked: impl Fn(TaskId) -> Option<&'a Blocked>,
+        outcome: &Result<(), Fault>,
+        now: WallTime,
+    ) {
+        let report = &mut *self.0.lock();
         report.call = None;
         report.tasks.clear();
-        report.tasks.extend(self.assigned.iter().map(|id| {
-            let activity = match (self.owned.get(id), self.restoring.get(id).map(|restore| restore.progress())) {
-                (Some(owned), _) if owned.phase == Phase::Working => Activity::Working,
-                (Some(_), _) => Activity::Preparing,
-                (_, Some((read, all))) => Activity::Restoring { read, all },
-                _ => Activity::Starting,
-            };
-            (*id, activity)
-        }));
-        let blocked = |&id| Some((id, self.holds.of(id).or(self.stalls.of(id))?.clone()));
-        report.blocked = self.assigned.iter().filter_map(blocked).collect();
-        if self.assigned.is_empty() {
+        report.tasks.extend(tasks);
+        report.blocked = report.tasks.iter().filter_map(|&(id, _)| Some((id, blocked(id)?.clone()))).collect();
+        if report.tasks.is_empty() {
             report.surges.clear();
         }
         match outcome {
-            Err(Fault::Retry(why) | Fault::Abort(why) | Fault::Refused(why)) if !why.is_empty() => {
+            Err(Fault::Retry(why) | Fault::Abort(why) | Fault::Refused(why)) => {
                 report.totals.aborts += u64::from(!matches!(outcome, Err(Fault::Retry(_))));
                 let since = report.trouble.as_ref().map_or(now, |trouble| trouble.since);
                 report.trouble = Some(Trouble { why: why.clone(), since, last: now });
@@ -160,37 +152,29 @@ impl<L: Log> Worker<'_, L> {
         }
     }
 
-    /// The counts in the checkpoints of these tasks.
-    pub(super) fn counts_of(&self, tasks: &[TaskId]) -> BTreeMap<String, Counts> {
-        let mut sums = BTreeMap::new();
-        for (key, counts) in tasks.iter().flat_map(|id| &self.owned[id].checkpoint.progress.counts) {
-            match sums.get_mut(key) {
-                Some(sum) => *sum += *counts,
-                None => drop(sums.insert(key.clone(), *counts)),
+    /// Publishes a commit that Kafka has confirmed, given the counts of its tasks before and after it.
+    pub(super) fn note_commit(
+        &self,
+        [before, after]: [&BTreeMap<String, Counts>; 2],
+        surges: BTreeSet<(String, Loss)>,
+        millis: i64,
+        now: WallTime,
+    ) {
+        let report = &mut *self.0.lock();
+        for (component, loss) in &surges {
+            if report.surges_logged.get(component).is_none_or(|at| now.since(*at) >= SURGE_WARNING_INTERVAL) {
+                tracing::warn!(step = component, "{}", loss.describe(component));
+                report.surges_logged.insert(component.clone(), now);
             }
         }
-        sums
-    }
-
-    /// Publishes a commit that Kafka has confirmed. `before` is from [`Self::counts_of`].
-    pub(super) fn report_commit(&self, tasks: &[TaskId], before: &BTreeMap<String, Counts>) {
-        let (after, took) = (self.counts_of(tasks), (self.clock.ticks() - self.rhythm.began).max(0));
-        let (mut report, now) = (self.reporter.0.lock(), self.clock.now());
-        let Report { totals, surges, surges_logged, .. } = &mut *report;
-        let current = self.owned.values().flat_map(|owned| owned.checkpoint.surges.current());
-        *surges = current.map(|(component, loss)| (component.into(), loss)).collect();
-        for (component, loss) in &*surges {
-            if surges_logged.get(component).is_none_or(|at| now.since(*at) >= SURGE_WARNING_INTERVAL) {
-                tracing::warn!("{}", loss.describe(component));
-                surges_logged.insert(component.clone(), now);
-            }
+        report.surges = surges;
+        let totals = &mut report.totals;
+        for (component, counts) in after {
+            let added = counts.since(before.get(component).copied().unwrap_or_default());
+            *totals.counts.entry(component.clone()).or_default() += added;
         }
-        for (key, counts) in after {
-            let added = counts.since(before.get(&key).copied().unwrap_or_default());
-            *totals.counts.entry(key).or_default() += added;
-        }
-        totals.commits[COMMIT_BUCKETS.partition_point(|&bound| bound < took)] += 1;
-        totals.commit_millis += took as u64;
+        totals.commits[COMMIT_BUCKETS.partition_point(|&bound| bound < millis)] += 1;
+        totals.commit_millis += millis as u64;
         totals.last_commit = Some(now);
     }
 }

@@ -6,15 +6,88 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::checkpoint::{Checkpoint, Key};
+use super::context::Context;
 use super::fault::Fault;
-use super::ports::{Bounds, Event, Feed, Log, Shelf};
+use super::local::merge_budget;
+use super::pipeline::Pipeline;
+use super::ports::{Bounds, Cache, Event, Feed, Fetcher, Shelf};
 use super::table_copy::CopyReader;
-use super::{Pipeline, memory};
-use crate::engine::{Env, Tables, TaskId};
-use crate::plan::Plan;
+use super::transaction::Open;
+use crate::engine::{Tables, TaskId};
+use crate::model::record::Record;
+use crate::plan::{Plan, StageId};
 use crate::state::Store;
 
-pub struct Loader {
+/// The lookup tables of one worker. They are loaded when a task first needs them, and outlive an abort.
+pub struct LookupTables<'p> {
+    cx: Context<'p>,
+    cache: &'p dyn Cache,
+    loader: Option<Loader>,
+    /// The tables may have a gap, and are dropped at the next abort.
+    is_invalid: bool,
+}
+
+impl<'p> LookupTables<'p> {
+    pub fn new(cx: Context<'p>, cache: &'p dyn Cache) -> Self {
+        Self { cx, cache, loader: None, is_invalid: false }
+    }
+
+    /// Whether the tasks of a stage have the tables that they need. It takes loading a step further if not.
+    pub fn are_loaded_for(
+        &mut self,
+        stage: StageId,
+        open: &mut Open,
+        fetcher: &mut impl Fetcher,
+    ) -> Result<bool, Fault> {
+        let pipeline = self.cx.pipeline;
+        if !pipeline.has_lookup(stage) {
+            return Ok(true);
+        }
+        let loader = match &mut self.loader {
+            Some(loader) => loader,
+            None => {
+                let shelf = self.cache.open(&format!("tables of {}", self.cx.name));
+                self.loader.insert(Loader::begin(pipeline, shelf, fetcher, open)?)
+            }
+        };
+        loader.advance(pipeline.plan, fetcher).map_err(|fault| self.invalidate(fault))
+    }
+
+    pub fn take(&mut self, feed: Feed, event: Event<'_>, open: &mut Open) {
+        if let Some(loader) = &mut self.loader {
+            loader.take(self.cx.pipeline.plan, feed, event, open);
+        }
+    }
+
+    pub fn spill(&mut self, table: usize, open: &mut Open) -> Result<(), Fault> {
+        let spilled = self.loader.as_mut().expect("tables have a loader").spill(table, open);
+        spilled.map_err(|error| self.invalidate(Fault::Abort(error.to_string())))
+    }
+
+    /// Gives the fault that makes the worker abort, and load the tables again.
+    pub fn invalidate(&mut self, fault: Fault) -> Fault {
+        if self.loader.is_none() || matches!(fault, Fault::Fatal(_)) {
+            return fault.no_retry();
+        }
+        self.is_invalid = true;
+        Fault::Abort(format!("a lookup table is loaded again: {fault}"))
+    }
+
+    pub fn drop_if_invalid(&mut self, open: &mut Open, fetcher: &mut impl Fetcher) {
+        let is_invalid = std::mem::take(&mut self.is_invalid) || open.table_damage().is_some();
+        if let Some(loader) = self.loader.take_if(|_| is_invalid) {
+            loader.stop(fetcher);
+            *open.caches().0 = Tables::default();
+        }
+    }
+}
+
+fn load(plan: &Plan, task: TaskId, row: Record<'_>, open: &mut Open) {
+    let (now, (tables, schemas)) = (open.now(), open.caches());
+    tables.load(plan, task.stage, row, schemas, now);
+}
+
+struct Loader {
     shelf: Box<dyn Shelf>,
     feeds: Vec<Feed>,
     /// The partitions that have not been read to the end that they had when loading began.
@@ -34,31 +107,31 @@ struct CopyLoad {
 }
 
 impl Loader {
-    pub fn begin(
+    fn begin(
         pipeline: &Pipeline<'_>,
         mut shelf: Box<dyn Shelf>,
-        log: &mut impl Log,
-        env: &mut Env,
+        fetcher: &mut impl Fetcher,
+        open: &mut Open,
     ) -> Result<Self, Fault> {
         let tasks: Vec<_> =
             Tables::sources(pipeline.plan).flat_map(|source| pipeline.layout.tasks_of(source)).collect();
         let mut feeds: Vec<_> = tasks.iter().copied().map(Feed::Table).collect();
-        let bounds = log.bounds(&feeds)?;
+        let bounds = fetcher.bounds(&feeds)?;
         let expired = tasks.iter().zip(&bounds).filter(|(_, bounds)| bounds.start > 0);
         let expired: Vec<_> = expired.map(|(&task, _)| Feed::TableCopy(task)).collect();
-        let copy_bounds = if expired.is_empty() { Vec::new() } else { log.bounds(&expired)? };
+        let copy_bounds = if expired.is_empty() { Vec::new() } else { fetcher.bounds(&expired)? };
         let copy_bounds: BTreeMap<_, _> = expired.iter().zip(copy_bounds).collect();
         let tables = shelf.wipe().and_then(|()| Tables::new(pipeline.plan, || Store::on_disk(shelf.disk(), &[])));
-        env.tables = tables.map_err(|error| Fault::local(&error))?;
+        *open.caches().0 = tables.map_err(|error| Fault::local(&error))?;
         let (mut ends, mut copies) = (BTreeMap::new(), BTreeMap::new());
         for (task, bounds) in tasks.into_iter().zip(bounds) {
             match copy_bounds.get(&Feed::TableCopy(task)).filter(|copy| copy.start < copy.end) {
                 Some(&Bounds { start: next, end }) => {
-                    log.start_reading(Feed::TableCopy(task), next)?;
+                    fetcher.start(Feed::TableCopy(task), next)?;
                     let reader = CopyReader::default();
                     copies.insert(task, CopyLoad { reader, next, end, topic_start: bounds.start, checkpoint: None });
                 }
-                None => log.start_reading(Feed::Table(task), bounds.start)?,
+                None => fetcher.start(Feed::Table(task), bounds.start)?,
             }
             ends.extend((bounds.start < bounds.end).then_some((task, bounds.end)));
         }
@@ -68,28 +141,28 @@ impl Loader {
 
     /// Goes on from each copy that has been read to its topic, and says whether all is loaded.
     /// After an error, the tables must be dropped.
-    pub fn advance(&mut self, plan: &Plan, log: &mut impl Log) -> Result<bool, Fault> {
+    fn advance(&mut self, plan: &Plan, fetcher: &mut impl Fetcher) -> Result<bool, Fault> {
         for (task, copy) in self.copies.extract_if(.., |_, copy| copy.next >= copy.end) {
-            log.stop_reading(Feed::TableCopy(task));
+            fetcher.stop(Feed::TableCopy(task));
             // If the gap is real, the table's own task stops the pipeline.
             let checkpoint = copy.checkpoint.and_then(|bytes| Checkpoint::decode(&bytes).ok());
             if checkpoint.is_some_and(|checkpoint| checkpoint.progress.next.offset < copy.topic_start) {
                 return Err(Fault::Abort(format!("task {} lost rows before it had copied them", task.name(plan))));
             }
-            log.start_reading(Feed::Table(task), copy.topic_start)?;
+            fetcher.start(Feed::Table(task), copy.topic_start)?;
         }
         Ok(self.ends.is_empty() && self.copies.is_empty())
     }
 
-    pub fn take(&mut self, plan: &Plan, feed: Feed, event: Event<'_>, env: &mut Env) {
+    fn take(&mut self, plan: &Plan, feed: Feed, event: Event<'_>, open: &mut Open) {
         match feed {
-            Feed::Table(task) => self.take_from_topic(plan, task, event, env),
-            Feed::TableCopy(task) => self.take_from_copy(plan, task, event, env),
+            Feed::Table(task) => self.take_from_topic(plan, task, event, open),
+            Feed::TableCopy(task) => self.take_from_copy(plan, task, event, open),
             Feed::Input(_) | Feed::State(_) => unreachable!("the loader reads only tables"),
         }
     }
 
-    fn take_from_copy(&mut self, plan: &Plan, task: TaskId, event: Event<'_>, env: &mut Env) {
+    fn take_from_copy(&mut self, plan: &Plan, task: TaskId, event: Event<'_>, open: &mut Open) {
         let Some(copy) = self.copies.get_mut(&task) else { return };
         let message = match event {
             Event::End(offset) => return copy.next = offset,
@@ -100,7 +173,7 @@ impl Loader {
         }
         match copy.reader.read(&plan.stages[task.stage].topic, message) {
             Some(row) if row.origin.offset < copy.topic_start => {
-                env.tables.load(plan, task.stage, row, &mut env.schemas, env.now);
+                load(plan, task, row, open);
             }
             // The topic still has this row. It may have replaced an older copy, so loading must get as far.
             Some(row) => {
@@ -109,15 +182,15 @@ impl Loader {
             }
             None => {}
         }
-        copy.next = message.origin.offset + i64::from(env.schemas.wanted.is_none());
+        copy.next = message.origin.offset + i64::from(open.caches().1.wanted.is_none());
     }
 
-    fn take_from_topic(&mut self, plan: &Plan, task: TaskId, event: Event<'_>, env: &mut Env) {
+    fn take_from_topic(&mut self, plan: &Plan, task: TaskId, event: Event<'_>, open: &mut Open) {
         let next = match event {
             Event::End(offset) => offset,
             Event::Message(message) => {
-                env.tables.load(plan, task.stage, message, &mut env.schemas, env.now);
-                message.origin.offset + i64::from(env.schemas.wanted.is_none())
+                load(plan, task, message, open);
+                message.origin.offset + i64::from(open.caches().1.wanted.is_none())
             }
         };
         if self.ends.get(&task).is_some_and(|&end| next >= end) {
@@ -125,14 +198,14 @@ impl Loader {
         }
     }
 
-    pub fn spill(&mut self, table: usize, env: &mut Env) -> io::Result<()> {
-        let store = env.tables.stores().nth(table).expect("a table of this plan");
-        let budget = memory::merge_budget(store.hot_bytes());
+    fn spill(&mut self, table: usize, open: &mut Open) -> io::Result<()> {
+        let store = open.caches().0.stores().nth(table).expect("a table of this plan");
+        let budget = merge_budget(store.hot_bytes());
         store.spill().and_then(|()| store.tidy(None, budget))?;
-        self.shelf.keep_files(&env.tables.stores().flat_map(|store| store.files_in_use()).collect::<BTreeSet<_>>())
+        self.shelf.keep_files(&open.caches().0.stores().flat_map(|store| store.files_in_use()).collect::<BTreeSet<_>>())
     }
 
-    pub fn stop(self, log: &mut impl Log) {
-        self.feeds.into_iter().for_each(|feed| log.stop_reading(feed));
+    fn stop(self, fetcher: &mut impl Fetcher) {
+        self.feeds.into_iter().for_each(|feed| fetcher.stop(feed));
     }
 }

@@ -4,14 +4,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::direct::NOW;
 use super::fake::cache::FakeCache;
-use super::fake::log::FakeLog;
+use super::fake::client::connect;
 use super::fake::sink::FakeSink;
 use super::fake::{Point, Scheduler};
 use super::faults::Injection;
@@ -20,9 +19,9 @@ use super::model::pipeline::Target;
 use super::world::Scene;
 use semel::model::event_time::WallTime;
 use semel::sink::Outside;
-use semel::worker::ports::{Clock, Log};
+use semel::worker::ports::{Clock, TxnProducer};
 use semel::worker::sink::Sink;
-use semel::worker::{Board, Fault, Parts, Pipeline, Worker};
+use semel::worker::{Board, Parts, Pipeline, Worker};
 
 /// Why a worker has stopped running for now.
 pub enum Pause {
@@ -65,23 +64,17 @@ impl Scheduler for WorkerScheduler<'_> {
     }
 }
 
-/// A clock is shared among threads, so it cannot suspend one. It notes a sleep, which is taken after the step.
-struct FakeClock<'a> {
-    now: &'a AtomicI64,
-    owed: AtomicI64,
-}
-
-impl Clock for FakeClock<'_> {
+impl Clock for WorkerScheduler<'_> {
     fn now(&self) -> WallTime {
         NOW.plus(self.ticks())
     }
 
     fn ticks(&self) -> i64 {
-        self.now.load(Relaxed)
+        self.scene.now.get()
     }
 
     fn sleep(&self, millis: i64) {
-        self.owed.fetch_add(millis, Relaxed);
+        self.wait(millis);
     }
 }
 
@@ -115,9 +108,8 @@ impl Drop for Thread {
 fn work(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, board: &Board) {
     let WorkerScheduler { name, scene, .. } = *scheduler;
     let pipeline = Pipeline { plan: &scene.plan, layout: scene.layout.clone(), control: scene.control.clone() };
-    let clock = FakeClock { now: &scene.now, owed: AtomicI64::new(0) };
     let outside = Outside::new(&scene.plan, scene.control.life());
-    let (mut log, mut sinks) = (FakeLog::new(&scene.plan, &scene.broker, scheduler, name), BTreeMap::new());
+    let (mut clients, mut sinks) = (connect(&scene.plan, &scene.broker, scheduler, name), BTreeMap::new());
     for (id, shape) in scene.job.pipeline.sinks.iter().enumerate() {
         if shape.target == Target::Files && scene.folder.is_some() {
             sinks
@@ -127,20 +119,21 @@ fn work(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, board: &Board) {
             sink.bug = scene.broker.borrow().bug;
             sinks.insert(id, Box::new(sink));
         } else if shape.picky {
-            log.picky.insert(id);
+            clients.producer.picky.insert(id);
         }
     }
-    let (limits, memory) = (log.limits().unwrap(), scene.memory);
-    let parts =
-        Parts { name: name.into(), pipeline: &pipeline, log, sinks, cache, clock: &clock, board, limits, memory };
-    let mut worker = Worker::new(parts);
-    while !board.orders().stop {
-        worker.run_once().unwrap_or_else(|failure| panic!("{name} gave up: {failure}"));
-        if let owed @ 1.. = clock.owed.swap(0, Relaxed) {
-            scheduler.wait(owed);
-        }
-    }
-    if let Err(Fault::Fatal(failure)) = worker.close() {
-        panic!("{name} gave up while closing: {failure}");
-    }
+    let mut worker = Worker::new(Parts {
+        name: name.into(),
+        pipeline: &pipeline,
+        limits: clients.producer.limits().unwrap(),
+        clients,
+        sinks,
+        registry: None,
+        cache,
+        clock: scheduler,
+        board,
+        memory: scene.memory,
+    });
+    worker.run().unwrap_or_else(|failure| panic!("{name} gave up: {failure}"));
+    worker.into_clients();
 }

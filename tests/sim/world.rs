@@ -1,9 +1,8 @@
 //! One history: processes that come and go around a fake broker, on one clock and one source of chance.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use fastrand::Rng;
 use tempfile::TempDir;
@@ -40,7 +39,7 @@ pub struct Scene {
     /// One for each sink. Those of Kafka sinks stay empty.
     pub databases: Vec<RefCell<Database>>,
     pub faults: RefCell<FaultSchedule>,
-    pub now: AtomicI64,
+    pub now: Cell<i64>,
     /// Each worker's share of `state_memory`.
     pub memory: usize,
     /// If set, file sinks are the real ones, and write here.
@@ -88,7 +87,7 @@ impl Scene {
             broker: Broker::new(rng.fork(), layout.tasks().collect(), session, transaction).into(),
             databases: plan.sinks.iter().map(|_| RefCell::default()).collect(),
             faults: faults.into(),
-            now: AtomicI64::new(0),
+            now: Cell::new(0),
             memory: [0, 20 << 10, 1 << 30][rng.usize(..3)],
             folder: None,
             job,
@@ -246,7 +245,7 @@ impl World {
         });
         let (due, process, thread) = processes.min().unwrap();
         self.now = self.now.max(due.min(self.chores_at));
-        self.scene.now.store(self.now, Relaxed);
+        self.scene.now.set(self.now);
         self.scene.broker.borrow_mut().tick(self.now);
         match thread {
             _ if self.chores_at <= due => self.do_chores(),

@@ -59,7 +59,8 @@ fn random_expressions_give_postgresql_s_answers() {
             // Aggregates come last, since nothing is built on them.
             let rules = grammar.rules.iter().filter(|rule| (rule.kind == "aggregate") == (round == ROUNDS));
             let is_idle = |rule: &Rule| (1..ROUNDS).contains(&round) && !proven.contains(&rule.semel);
-            let draws = rules.flat_map(|rule| vec![rule; if is_idle(rule) { DRAWS_PER_IDLE_RULE } else { DRAWS_PER_RULE }]);
+            let draws =
+                rules.flat_map(|rule| vec![rule; if is_idle(rule) { DRAWS_PER_IDLE_RULE } else { DRAWS_PER_RULE }]);
             let (rules, drawn): (Vec<_>, Vec<_>) =
                 draws.filter_map(|rule| Some((rule, grammar.draw(rule, &pools, &mut random)?))).unzip();
             let answers = match round {

@@ -2,8 +2,11 @@
 
 pub mod broker;
 pub mod cache;
+pub mod client;
+pub mod fetcher;
 pub mod group;
-pub mod log;
+pub mod member;
+pub mod producer;
 pub mod sink;
 
 /// A place in a call to a port at which anything may happen.

@@ -5,7 +5,11 @@ use std::cell::RefCell;
 use super::{Backend, TASKS, offset};
 use crate::compile;
 use crate::fake::broker::Broker;
-use crate::fake::log::FakeLog;
+use crate::fake::client::{FakeClients, connect};
+use crate::fake::fetcher::FakeFetcher;
+use crate::fake::group::Generation;
+use crate::fake::member::FakeMember;
+use crate::fake::producer::FakeProducer;
 use crate::fake::{Point, Scheduler};
 use semel::plan::Plan;
 
@@ -34,13 +38,16 @@ impl Scheduler for Fake {
 }
 
 impl Backend for Fake {
-    type Log<'a> = FakeLog<'a>;
+    type Generation = Generation;
+    type Group<'a> = FakeMember<'a>;
+    type Fetcher<'a> = FakeFetcher<'a>;
+    type Producer<'a> = FakeProducer<'a>;
 
-    fn open(&self, name: &str) -> FakeLog<'_> {
-        FakeLog::new(&self.plan, &self.broker, self, name)
+    fn open(&self, name: &str) -> FakeClients<'_> {
+        connect(&self.plan, &self.broker, self, name)
     }
 
-    fn expel(&self, _: &FakeLog<'_>, name: &str) {
+    fn expel(&self, _: &FakeClients<'_>, name: &str) {
         self.broker.borrow_mut().group.expel(name);
     }
 

@@ -1,4 +1,4 @@
-//! One set of tests of the `Log` port, run on the fake and on a real broker. The simulation is only as good as its
+//! One set of tests of the Kafka ports, run on the fake and on a real broker. The simulation is only as good as its
 //! fake, and these are the beliefs about Kafka that the protocol rests on.
 
 mod fake;
@@ -8,7 +8,7 @@ mod sinks;
 use semel::engine::TaskId;
 use semel::engine::batch::{Message, Topic};
 use semel::worker::Fault;
-use semel::worker::ports::{Bounds, Change, Event, Feed, GroupOffset, Log};
+use semel::worker::ports::{Bounds, Change, Clients, Event, Feed, Fetcher, Group, GroupOffset, TxnProducer};
 
 const TASKS: [TaskId; 2] = [TaskId { stage: 0, partition: 0 }, TaskId { stage: 0, partition: 1 }];
 const STATE: Feed = Feed::State(TASKS[0]);
@@ -16,36 +16,45 @@ const STATE: Feed = Feed::State(TASKS[0]);
 const LONG: i64 = 120_000;
 const SHORT: i64 = 4_000;
 
+type ClientsOf<'a, B> = Clients<<B as Backend>::Group<'a>, <B as Backend>::Fetcher<'a>, <B as Backend>::Producer<'a>>;
+
 /// A cluster with a new pipeline on it, whose one source has two partitions.
 trait Backend {
-    type Log<'a>: Log
+    type Generation;
+    type Group<'a>: Group<Generation = Self::Generation>
+    where
+        Self: 'a;
+    type Fetcher<'a>: Fetcher
+    where
+        Self: 'a;
+    type Producer<'a>: TxnProducer<Generation = Self::Generation>
     where
         Self: 'a;
 
-    fn open(&self, name: &str) -> Self::Log<'_>;
+    fn open(&self, name: &str) -> ClientsOf<'_, Self>;
     /// Takes a member out of the group, and leaves its producer as it is.
-    fn expel(&self, log: &Self::Log<'_>, name: &str);
+    fn expel(&self, clients: &ClientsOf<'_, Self>, name: &str);
     /// Runs `meanwhile` while another producer's transaction holds this offset for the first task, then commits it.
     fn hold_offset(&self, offset: i64, meanwhile: impl FnOnce());
     fn wait_for<T>(&self, what: &str, found: impl FnMut() -> Option<T>) -> T;
 
     /// A member with its producer started. It has yet to be given tasks.
-    fn start(&self, name: &str) -> Self::Log<'_> {
-        let mut log = self.open(name);
-        self.wait_for("a producer", || log.fence().ok());
-        log
+    fn start(&self, name: &str) -> ClientsOf<'_, Self> {
+        let mut clients = self.open(name);
+        self.wait_for("a producer", || clients.producer.init().ok());
+        clients
     }
 
     /// Polls until each member has been given tasks, and gives them.
-    fn assign<const N: usize>(&self, mut logs: [&mut Self::Log<'_>; N]) -> [Vec<TaskId>; N] {
+    fn assign<const N: usize>(&self, mut members: [&mut ClientsOf<'_, Self>; N]) -> [Vec<TaskId>; N] {
         let mut tasks = [const { Vec::new() }; N];
         self.wait_for("the tasks to be shared", || {
-            for (log, tasks) in logs.iter_mut().zip(&mut tasks) {
-                match log.poll_group().unwrap() {
+            for (clients, tasks) in members.iter_mut().zip(&mut tasks) {
+                match clients.group.poll().unwrap() {
                     Some(Change::Assigned(given)) => *tasks = given,
                     Some(Change::Revoked { .. }) => {
                         tasks.clear();
-                        log.release();
+                        clients.group.release();
                     }
                     None => {}
                 }
@@ -55,16 +64,16 @@ trait Backend {
         tasks
     }
 
-    fn member(&self, name: &str) -> Self::Log<'_> {
-        let mut log = self.start(name);
-        self.assign([&mut log]);
-        log
+    fn member(&self, name: &str) -> ClientsOf<'_, Self> {
+        let mut clients = self.start(name);
+        self.assign([&mut clients]);
+        clients
     }
 
     /// The values in the state partition and their offsets, once a reader has been told of this end.
-    fn read_to(&self, log: &mut Self::Log<'_>, end: i64) -> Vec<(i64, String)> {
+    fn read_to(&self, clients: &mut ClientsOf<'_, Self>, end: i64) -> Vec<(i64, String)> {
         let (mut values, mut told) = (Vec::new(), None);
-        log.start_reading(STATE, 0).unwrap();
+        clients.fetcher.start(STATE, 0).unwrap();
         self.wait_for("the end of the partition", || {
             let take = |feed, event: Event<'_>| {
                 assert_eq!(feed, STATE);
@@ -76,36 +85,43 @@ trait Backend {
                 }
                 true
             };
-            log.read(20, take).unwrap();
+            clients.fetcher.read(20, take).unwrap();
             assert!(told <= Some(end), "the reader got to {told:?}, past {end}");
             (told == Some(end)).then_some(())
         });
-        log.stop_reading(STATE);
+        clients.fetcher.stop(STATE);
         values
     }
 
-    fn await_end(&self, log: &mut Self::Log<'_>, end: i64) {
+    fn await_end(&self, clients: &mut ClientsOf<'_, Self>, end: i64) {
         self.wait_for("the high watermark", || {
-            (log.bounds(&[STATE]).ok()? == [Bounds { start: 0, end }]).then_some(())
+            (clients.fetcher.bounds(&[STATE]).ok()? == [Bounds { start: 0, end }]).then_some(())
         });
     }
 
-    fn offsets(&self, log: &mut Self::Log<'_>) -> Vec<Option<GroupOffset>> {
-        self.wait_for("stable offsets", || log.stable_offsets(&TASKS).ok())
+    fn offsets(&self, clients: &mut ClientsOf<'_, Self>) -> Vec<Option<GroupOffset>> {
+        self.wait_for("stable offsets", || clients.group.stable_offsets(&TASKS).ok())
     }
 }
 
-fn write(log: &mut impl Log, value: &str) {
-    log.send(&Message::internal(Topic::State(0), 0, Some(value.as_bytes()), Some(value.as_bytes()))).unwrap();
-    log.flush().unwrap();
+fn write<G, F>(clients: &mut Clients<G, F, impl TxnProducer>, value: &str) {
+    clients
+        .producer
+        .send(&Message::internal(Topic::State(0), 0, Some(value.as_bytes()), Some(value.as_bytes())))
+        .unwrap();
+    clients.producer.flush().unwrap();
 }
 
 fn offset(offset: i64) -> GroupOffset {
     GroupOffset { offset, metadata: format!("at {offset}") }
 }
 
-fn commit(log: &mut impl Log, at: i64) -> Result<(), Fault> {
-    log.commit(&[(TASKS[0], offset(at))], &[], |_, _| false)
+fn commit<G: Group, F>(
+    clients: &mut Clients<G, F, impl TxnProducer<Generation = G::Generation>>,
+    at: i64,
+) -> Result<(), Fault> {
+    clients.producer.begin_commit(vec![(TASKS[0], offset(at))], clients.group.generation())?;
+    clients.producer.await_commit()
 }
 
 fn assert_aborts(outcome: Result<(), Fault>) {
@@ -113,24 +129,24 @@ fn assert_aborts(outcome: Result<(), Fault>) {
 }
 
 fn a_commit_shows_messages_and_offsets_together(backend: &impl Backend) {
-    let mut log = backend.member("a");
-    write(&mut log, "one");
-    write(&mut log, "two");
-    backend.await_end(&mut log, 2);
-    assert_eq!((backend.read_to(&mut log, 0), backend.offsets(&mut log)), (vec![], vec![None, None]));
-    commit(&mut log, 7).unwrap();
+    let mut clients = backend.member("a");
+    write(&mut clients, "one");
+    write(&mut clients, "two");
+    backend.await_end(&mut clients, 2);
+    assert_eq!((backend.read_to(&mut clients, 0), backend.offsets(&mut clients)), (vec![], vec![None, None]));
+    commit(&mut clients, 7).unwrap();
     // The marker takes an offset, and a reader is told that it is past it.
-    assert_eq!(backend.read_to(&mut log, 3), [(0, "one".into()), (1, "two".into())]);
-    assert_eq!(backend.offsets(&mut log), [Some(offset(7)), None]);
+    assert_eq!(backend.read_to(&mut clients, 3), [(0, "one".into()), (1, "two".into())]);
+    assert_eq!(backend.offsets(&mut clients), [Some(offset(7)), None]);
 }
 
 fn a_fence_aborts_what_was_open(backend: &impl Backend) {
-    let mut log = backend.member("a");
-    write(&mut log, "aborted");
-    backend.wait_for("a new producer", || log.fence().ok());
-    write(&mut log, "kept");
-    commit(&mut log, 1).unwrap();
-    assert_eq!(backend.read_to(&mut log, 4), [(2, "kept".into())]);
+    let mut clients = backend.member("a");
+    write(&mut clients, "aborted");
+    backend.wait_for("a new producer", || clients.producer.init().ok());
+    write(&mut clients, "kept");
+    commit(&mut clients, 1).unwrap();
+    assert_eq!(backend.read_to(&mut clients, 4), [(2, "kept".into())]);
 }
 
 fn a_successor_of_the_same_name_fences_the_first(backend: &impl Backend) {
@@ -146,12 +162,12 @@ fn a_member_may_commit_until_it_gives_its_tasks_back(backend: &impl Backend) {
     write(&mut first, "last");
     let mut second = backend.start("b");
     let change = backend.wait_for("a rebalance", || {
-        assert!(second.poll_group().unwrap().is_none(), "tasks were given while another member held them");
-        first.poll_group().unwrap()
+        assert!(second.group.poll().unwrap().is_none(), "tasks were given while another member held them");
+        first.group.poll().unwrap()
     });
     assert!(matches!(change, Change::Revoked { lost: false }));
     commit(&mut first, 1).unwrap();
-    first.release();
+    first.group.release();
     let mut tasks = backend.assign([&mut first, &mut second]).concat();
     tasks.sort();
     assert_eq!((tasks, backend.offsets(&mut second)), (TASKS.to_vec(), vec![Some(offset(1)), None]));
@@ -168,23 +184,23 @@ fn a_former_member_hides_later_commits_and_cannot_commit(backend: &impl Backend)
     backend.await_end(&mut owner, 3);
     assert_eq!(backend.read_to(&mut owner, 0), []);
     assert_aborts(commit(&mut former, 1));
-    backend.wait_for("a new producer", || former.fence().ok());
+    backend.wait_for("a new producer", || former.producer.init().ok());
     assert_eq!(backend.read_to(&mut owner, 4), [(1, "newer".into())]);
     assert_eq!(backend.offsets(&mut owner), [Some(offset(2)), None]);
 }
 
 fn an_offset_in_flight_is_waited_for(backend: &impl Backend) {
-    let mut log = backend.member("a");
-    commit(&mut log, 1).unwrap();
-    backend.hold_offset(5, || assert!(matches!(log.stable_offsets(&TASKS), Err(Fault::Retry(_)))));
-    assert_eq!(backend.offsets(&mut log)[0].as_ref().map(|committed| committed.offset), Some(5));
+    let mut clients = backend.member("a");
+    commit(&mut clients, 1).unwrap();
+    backend.hold_offset(5, || assert!(matches!(clients.group.stable_offsets(&TASKS), Err(Fault::Retry(_)))));
+    assert_eq!(backend.offsets(&mut clients)[0].as_ref().map(|committed| committed.offset), Some(5));
 }
 
 fn the_broker_aborts_a_transaction_that_takes_too_long(backend: &impl Backend) {
-    let mut log = backend.member("a");
-    write(&mut log, "slow");
-    assert_eq!(backend.read_to(&mut log, 2), []);
-    assert_aborts(commit(&mut log, 1));
+    let mut clients = backend.member("a");
+    write(&mut clients, "slow");
+    assert_eq!(backend.read_to(&mut clients, 2), []);
+    assert_aborts(commit(&mut clients, 1));
 }
 
 macro_rules! on_both {

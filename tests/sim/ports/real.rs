@@ -8,9 +8,10 @@ use super::Backend;
 use crate::compile;
 use crate::kit::{Kafka, PATIENCE, unique, wait_for};
 use semel::engine::limits::Limits;
-use semel::kafka::{Cluster, KafkaLog, Seat, control};
+use semel::kafka::{Cluster, KafkaClients, KafkaFetcher, KafkaProducer, Member, Seat, control};
 use semel::worker::Pipeline;
 use semel::worker::control::Control;
+use semel::worker::ports::Group;
 
 pub struct Real<'p> {
     pipeline: &'p Pipeline<'p>,
@@ -36,19 +37,28 @@ pub fn with(transaction_timeout: i64, test: impl FnOnce(&Real<'_>)) {
 }
 
 impl Backend for Real<'_> {
-    type Log<'a>
-        = KafkaLog<'a>
+    type Generation = <Member<'static> as Group>::Generation;
+    type Group<'a>
+        = Member<'a>
+    where
+        Self: 'a;
+    type Fetcher<'a>
+        = KafkaFetcher<'a>
+    where
+        Self: 'a;
+    type Producer<'a>
+        = KafkaProducer<'a>
     where
         Self: 'a;
 
-    fn open(&self, name: &str) -> KafkaLog<'_> {
+    fn open(&self, name: &str) -> KafkaClients<'_> {
         let id = format!("{}-{name}", self.pipeline.plan.name);
         let seat = Seat { member_id: id.clone(), transactional_id: id, stages: vec![0] };
-        KafkaLog::new(self.pipeline, self.cluster, &seat, &Limits::default()).unwrap()
+        seat.connect(self.pipeline, self.cluster, &Limits::default()).unwrap()
     }
 
-    fn expel(&self, log: &KafkaLog<'_>, _: &str) {
-        log.leave();
+    fn expel(&self, clients: &KafkaClients<'_>, _: &str) {
+        clients.group.leave();
     }
 
     fn hold_offset(&self, offset: i64, meanwhile: impl FnOnce()) {

@@ -1,17 +1,19 @@
-//! A source's task beside the others that feed the same steps: when it is idle, and when it is too far ahead.
+//! Watermark alignment. A source's task is compared with its peers, the tasks that feed the same steps, to tell when
+//! it is idle and when it is too far ahead.
 
 use std::collections::VecDeque;
 
 use super::board::Survey;
 use crate::engine::TaskId;
 use crate::model::event_time::Watermark;
+use crate::model::sizes::Sizes;
 use crate::plan::Source;
 
 /// How many samples a task may be ahead of one on the same worker, and of one that is known only from surveys.
-const LEAD_NEAR: usize = 16;
-const LEAD_FAR: usize = 128;
+const LOCAL_LEAD: usize = 16;
+const REMOTE_LEAD: usize = 128;
 
-pub struct Pace {
+pub struct WatermarkAlignment {
     /// The tick of the last record, or of the task's start here.
     last_record: i64,
     /// While idle, the survey that last found it so, and whether every peer was idle too.
@@ -29,12 +31,13 @@ pub struct Peer {
     pub watermark: Watermark,
     pub idle: bool,
     pub has_backlog: bool,
-    /// It is on this worker, so that the above is current.
-    pub near: bool,
+    /// Whether the peer is on this worker, so that the other fields are current.
+    pub is_local: bool,
 }
 
-impl Pace {
-    pub fn new(ticks: i64, records_per_sample: u32) -> Self {
+impl WatermarkAlignment {
+    pub fn new(ticks: i64, sizes: &Sizes) -> Self {
+        let records_per_sample = sizes.records_per_sample;
         Self { last_record: ticks, idle: None, samples: VecDeque::new(), records: 0, records_per_sample, paused: false }
     }
 
@@ -45,7 +48,7 @@ impl Pace {
         self.records += 1;
         if self.records == self.records_per_sample {
             self.records = 0;
-            self.samples.truncate(LEAD_FAR);
+            self.samples.truncate(REMOTE_LEAD);
             self.samples.push_front(watermark);
         }
     }
@@ -90,7 +93,7 @@ impl Pace {
     /// The task that is furthest behind never pauses, and no task waits for a peer with nothing to read.
     pub fn judge_lead(&mut self, peers: &[Peer]) {
         self.paused = peers.iter().filter(|peer| peer.has_backlog).any(|peer| {
-            let lead = if peer.near { LEAD_NEAR } else { LEAD_FAR };
+            let lead = if peer.is_local { LOCAL_LEAD } else { REMOTE_LEAD };
             self.samples.get(if self.paused { lead / 4 } else { lead }).is_some_and(|&then| then > peer.watermark)
         });
     }

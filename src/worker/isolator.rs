@@ -4,7 +4,7 @@
 //! batch for one message. So the replay sends messages one at a time, until the culprit fails alone.
 
 use super::fault::Fault;
-use super::ports::Log;
+use super::ports::TxnProducer;
 use crate::engine::batch::{Message, Topic};
 use crate::engine::limits::{self, Limits};
 
@@ -13,7 +13,7 @@ use crate::engine::limits::{self, Limits};
 const COMMITS_TO_FORGET: u32 = 100;
 
 #[derive(Default)]
-pub struct Suspects {
+pub struct RejectedRecordIsolator {
     /// How many messages the open transaction has sent.
     sent: usize,
     /// How many more are to be sent one at a time.
@@ -23,9 +23,9 @@ pub struct Suspects {
     commits: u32,
 }
 
-impl Suspects {
+impl RejectedRecordIsolator {
     /// Whether the topics' limits should be read again. They may have changed, which would explain the refusal.
-    pub fn is_new(&self) -> bool {
+    pub fn has_recent_refusal(&self) -> bool {
         self.refusals > 0
     }
 
@@ -51,17 +51,22 @@ impl Suspects {
     }
 
     #[inline]
-    pub fn send(&mut self, message: &Message<'_>, log: &mut impl Log, limits: &mut Limits) -> Result<(), Fault> {
+    pub fn send(
+        &mut self,
+        message: &Message<'_>,
+        producer: &mut impl TxnProducer,
+        limits: &mut Limits,
+    ) -> Result<(), Fault> {
         if !matches!(message.topic, Topic::Sink(_) | Topic::DeadLetter) {
-            return log.send(message);
+            return producer.send(message);
         }
         self.sent += 1;
         if self.left == 0 {
-            return log.send(message);
+            return producer.send(message);
         }
         self.left -= 1;
-        log.flush()?;
-        log.send(message).and_then(|()| log.flush()).inspect_err(|fault| {
+        producer.flush()?;
+        producer.send(message).and_then(|()| producer.flush()).inspect_err(|fault| {
             if matches!(fault, Fault::Refused(_)) {
                 limits.refused.insert(limits::fingerprint(message));
                 self.refusals = 0;

@@ -1,23 +1,25 @@
 //! When a transaction ends: how long it gathers work, and how large it may get.
 
-use crate::plan::settings::Settings;
+use super::fault::Fault;
+use super::pipeline::Pipeline;
 
 const LEAST_BYTES: usize = 16 << 10;
 
 /// All times are ticks.
-pub struct Rhythm {
+pub struct CommitPolicy {
     interval: i64,
     timeout: i64,
     most_bytes: usize,
     /// When the last commit began, and how long it took.
-    pub began: i64,
+    began: i64,
     took: i64,
     /// What a commit takes however little it holds.
     floor: i64,
 }
 
-impl Rhythm {
-    pub fn new(settings: &Settings, most_bytes: usize, ticks: i64) -> Self {
+impl CommitPolicy {
+    pub fn new(pipeline: &Pipeline<'_>, ticks: i64) -> Self {
+        let (settings, most_bytes) = (&pipeline.plan.settings, pipeline.layout.sizes.transaction_bytes);
         let (interval, timeout) = (settings.commit_interval, settings.transaction_timeout);
         Self { interval, timeout, most_bytes, began: ticks - interval, took: 0, floor: 0 }
     }
@@ -34,9 +36,18 @@ impl Rhythm {
         (self.began + self.interval).max(if is_busy { worked } else { i64::MIN })
     }
 
+    pub fn begin_commit(&mut self, ticks: i64) {
+        self.began = ticks;
+    }
+
+    /// How long the current commit has taken.
+    pub fn elapsed(&self, ticks: i64) -> i64 {
+        (ticks - self.began).max(0)
+    }
+
     /// Notes the end of a commit of `bytes`, and gives the next limit, such that a slow sink never makes a
     /// transaction time out. Only the time that size adds counts, since a smaller one would not hurry a slow broker.
-    pub fn note_commit(&mut self, ticks: i64, bytes: usize, limit: usize) -> usize {
+    pub fn end_commit(&mut self, ticks: i64, bytes: usize, limit: usize) -> usize {
         self.took = ticks - self.began;
         self.floor = if bytes <= 2 * LEAST_BYTES { self.took } else { self.floor.min(self.took) };
         let (added, room) = (self.took - self.floor, self.timeout / 8);
@@ -49,7 +60,18 @@ impl Rhythm {
         }
     }
 
-    pub fn halved(limit: usize) -> usize {
+    /// The limit after a fault.
+    pub fn limit_after(&self, fault: &Fault, limit: usize) -> usize {
+        match fault {
+            // A transaction that was too large to finish in time would fail in the same way for ever.
+            Fault::Abort(_) | Fault::Refused(_) => Self::halved(limit),
+            // A held task tries again with a small batch, which costs its sink little.
+            Fault::Held => limit.min(self.first_limit(true)),
+            Fault::Retry(_) | Fault::Halting | Fault::Fatal(_) => limit,
+        }
+    }
+
+    fn halved(limit: usize) -> usize {
         (limit / 2).max(LEAST_BYTES).min(limit)
     }
 }
@@ -62,8 +84,9 @@ mod tests {
 
     /// The limit after many full commits that each take `time` of their size.
     fn settled(first: usize, time: impl Fn(usize) -> i64) -> usize {
-        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
-        (0..100).fold(first, |limit, _| rhythm.note_commit(time(limit), limit, limit))
+        let mut policy =
+            CommitPolicy { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
+        (0..100).fold(first, |limit, _| policy.end_commit(time(limit), limit, limit))
     }
 
     #[test]
@@ -75,8 +98,9 @@ mod tests {
 
     #[test]
     fn a_slow_commit_puts_the_next_off_only_while_input_is_waiting() {
-        let mut rhythm = Rhythm { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
-        rhythm.note_commit(300, 0, MOST_BYTES);
-        assert_eq!((rhythm.due(false), rhythm.due(true)), (100, 600));
+        let mut policy =
+            CommitPolicy { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
+        policy.end_commit(300, 0, MOST_BYTES);
+        assert_eq!((policy.due(false), policy.due(true)), (100, 600));
     }
 }

@@ -1,0 +1,112 @@
+//! The worker's [`Fetcher`] on a real cluster.
+
+use std::time::Duration;
+
+use super::Cluster;
+use super::reader::Reader;
+use crate::engine::TaskId;
+use crate::engine::batch::Topic;
+use crate::model::record::Record;
+use crate::plan::StageId;
+use crate::worker::ports::{Bounds, Event, Feed, Fetcher, LastRead};
+use crate::worker::{Fault, Pipeline};
+
+/// Longer costs a restore or a bounded run that much at each end of a partition; shorter costs an idle worker CPU.
+const FETCH_WAIT: i64 = 100;
+
+pub struct KafkaFetcher<'p> {
+    pipeline: &'p Pipeline<'p>,
+    cluster: &'p Cluster<'p>,
+    reader: Reader<Feed>,
+    /// A client reads a partition at one place only, and a lookup table's partition may also be a task's input.
+    tables: Option<Reader<Feed>>,
+}
+
+fn new_reader(pipeline: &Pipeline<'_>) -> Result<Reader<Feed>, Fault> {
+    Ok(Reader::new(pipeline.plan, FETCH_WAIT)?.with_topic_ids(&pipeline.control.topic_ids))
+}
+
+impl<'p> KafkaFetcher<'p> {
+    pub fn new(pipeline: &'p Pipeline<'p>, cluster: &'p Cluster<'p>, stages: &[StageId]) -> Result<Self, Fault> {
+        let mut reader = new_reader(pipeline)?;
+        for stage in stages.iter().map(|&stage| &pipeline.plan.stages[stage]) {
+            reader.expect(&stage.topic);
+            reader.expect(&stage.state_topic);
+        }
+        reader.find_leaders();
+        Ok(Self { pipeline, cluster, reader, tables: None })
+    }
+
+    fn place(&self, feed: Feed) -> (&'p str, i32) {
+        match feed.partition() {
+            (Topic::State(stage), partition) => (&self.pipeline.plan.stages[stage].state_topic, partition),
+            (Topic::Input(stage), partition) => (&self.pipeline.plan.stages[stage].topic, partition),
+            (Topic::Sink(_) | Topic::DeadLetter, _) => unreachable!("a worker reads only inputs and state"),
+        }
+    }
+}
+
+impl Fetcher for KafkaFetcher<'_> {
+    fn bounds(&mut self, feeds: &[Feed]) -> Result<Vec<Bounds>, Fault> {
+        self.cluster.bounds(&feeds.iter().map(|&feed| self.place(feed)).collect::<Vec<_>>())
+    }
+
+    fn guard_source(&mut self, task: TaskId, committed: i64, last_read: Option<LastRead>) {
+        let (topic, partition) = self.place(Feed::Input(task));
+        self.reader.guard(topic, partition, committed, last_read);
+    }
+
+    fn last_read(&self, task: TaskId) -> Option<LastRead> {
+        let (topic, partition) = self.place(Feed::Input(task));
+        self.reader.last_read(topic, partition)
+    }
+
+    fn start(&mut self, feed: Feed, offset: i64) -> Result<(), Fault> {
+        let (topic, partition) = self.place(feed);
+        if matches!(feed, Feed::Input(_) | Feed::State(_)) {
+            return self.reader.start(topic, partition, offset, feed);
+        }
+        let tables = match &mut self.tables {
+            Some(tables) => tables,
+            None => self.tables.insert(new_reader(self.pipeline)?),
+        };
+        if !tables.knows(topic) {
+            tables.expect(topic);
+            tables.find_leaders();
+        }
+        tables.start(topic, partition, offset, feed)
+    }
+
+    fn stop(&mut self, feed: Feed) {
+        let (topic, partition) = self.place(feed);
+        match (feed, &mut self.tables) {
+            (Feed::Input(_) | Feed::State(_), _) => self.reader.stop(topic, partition),
+            (Feed::Table(_) | Feed::TableCopy(_), Some(tables)) => tables.stop(topic, partition),
+            (_, None) => {}
+        }
+    }
+
+    fn read(&mut self, wait: i64, mut each: impl FnMut(Feed, Event<'_>) -> bool) -> Result<(), Fault> {
+        let busy = self.tables.as_mut().map_or(Ok(false), |tables| tables.read(0, &mut each))?;
+        self.reader.read(if busy { 0 } else { wait }, each).map(drop)
+    }
+
+    fn read_while(
+        &mut self,
+        goes_on: &dyn Fn() -> bool,
+        feeds: &[Feed],
+        each: impl FnMut(Feed, Event<'_>) -> bool,
+    ) -> Result<(), Fault> {
+        self.reader.read_only(|feed| feeds.binary_search(&feed).is_ok(), || !goes_on(), each)
+    }
+
+    fn dead_letters(&mut self, partition: i32, range: Bounds, each: impl FnMut(Record<'_>)) -> Result<(), Fault> {
+        let place = (&*self.pipeline.plan.dead_letter_topic, partition);
+        let held = self.cluster.bounds(&[place])?[0];
+        if range.start < held.start {
+            tracing::warn!("topic {} lost dead letters to its retention before they were replayed", place.0);
+        }
+        let range = Bounds { start: range.start.max(held.start), end: range.end.min(held.end) };
+        self.cluster.read(&[(place, range)], Duration::from_secs(5), each)
+    }
+}

@@ -1,0 +1,35 @@
+//! A plan, and how it lies on its cluster.
+
+use super::control::Control;
+use crate::engine::{Layout, TaskId};
+use crate::plan::sink::SinkKind;
+use crate::plan::step::StepKind;
+use crate::plan::{Plan, Role, SinkId, StageId};
+
+pub struct Pipeline<'p> {
+    pub plan: &'p Plan,
+    pub layout: Layout,
+    pub control: Control,
+}
+
+impl Pipeline<'_> {
+    /// The sinks outside Kafka that a stage's tasks write to.
+    pub fn outside_sinks(&self, stage: StageId) -> Vec<SinkId> {
+        let sinks = self.plan.stages[stage].nodes.iter().filter_map(|node| match node.role {
+            Role::Sink(sink) | Role::Deliver(sink) => Some(sink),
+            _ => None,
+        });
+        sinks.filter(|&sink| !matches!(self.plan.sinks[sink].kind, SinkKind::Kafka(_))).collect()
+    }
+
+    pub fn has_lookup(&self, stage: StageId) -> bool {
+        let is_lookup =
+            |role| matches!(role, Role::Step(step) if matches!(self.plan.steps[step].kind, StepKind::Lookup(_)));
+        self.plan.stages[stage].nodes.iter().any(|node| is_lookup(node.role))
+    }
+
+    /// Whether a task reads a source's topic, and not a shuffle.
+    pub fn is_source(&self, task: TaskId) -> bool {
+        task.stage < self.plan.sources.len()
+    }
+}

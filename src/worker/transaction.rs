@@ -1,0 +1,486 @@
+//! The commit, top to bottom. Each step consumes the value that the step before it gave, so none can be left out.
+//!
+//! 1. [`Flushed`]: outputs, shuffled records and dead letters are in the Kafka transaction.
+//! 2. [`Prepared`]: each outside sink has made its rows durable, and has given handles to them.
+//! 3. State changes go into the transaction, and then checkpoints that name those handles.
+//! 4. [`InFlight`]: so do the offsets of every enlisted task. The offsets fence a worker that has lost a task.
+//! 5. [`Receipt`]: **Kafka has committed. This is the decision**, for Kafka and for every outside sink.
+//! 6. Each outside sink commits, before any later checkpoint drops its handles.
+//! 7. The local store catches up.
+//!
+//! Any fault leads to [`Committer::abort`], which leaves the sinks prepared. The recovery learns the outcome from Kafka.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::blocks::Blocks;
+use super::checkpoint::Key;
+use super::commit_policy::CommitPolicy;
+use super::context::Context;
+use super::fault::Fault;
+use super::isolator::RejectedRecordIsolator;
+use super::local_shuffle::LocalShuffle;
+use super::membership::{Membership, SinkWait};
+use super::ports::{Fetcher, Group, TxnProducer};
+use super::sink::{Patience, Refusal, Sink};
+use super::status::Call;
+use super::task::{ActiveTask, StateWrites};
+use super::tasks::TaskSet;
+use super::write_order::{self, Parents};
+use crate::crash_point;
+use crate::engine::batch::{Batch, Message, Stop, Topic};
+use crate::engine::limits::Limits;
+use crate::engine::rows::Rows;
+use crate::engine::{Env, Tables, TaskId};
+use crate::format::decode::Schemas;
+use crate::model::event_time::WallTime;
+use crate::plan::SinkId;
+
+/// How long a commit writes to sinks before it polls the group between writes, in milliseconds.
+const LONG_WRITE: i64 = 2_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CommitReason {
+    /// The interval is over or the transaction is full. More commits will follow.
+    Due,
+    /// The group wants the tasks back.
+    Revoked,
+    /// The worker is stopping, so outside sinks must also finish what they have open.
+    Closing,
+}
+
+/// The work that the next commit covers, and that an abort rewinds.
+pub struct Workload<'p> {
+    pub open: Open,
+    pub tasks: TaskSet<'p>,
+    pub local_shuffle: LocalShuffle,
+    pub blocks: Blocks<'p>,
+}
+
+/// The open transaction. A task needs the engine's [`Env`] to produce anything, and only [`Open::enlist`] lends it, so
+/// the commit cannot miss a task that has written.
+pub struct Open {
+    env: Env,
+    tasks: BTreeSet<TaskId>,
+    /// Records come in runs from one partition, so this spares nearly all of them a look into `tasks`.
+    last_enlisted: Option<TaskId>,
+}
+
+/// A task that is part of the open transaction, and may write to it.
+pub struct Enlisted<'a, 'p> {
+    pub task: &'a mut ActiveTask<'p>,
+    pub env: &'a mut Env,
+}
+
+struct Flushed(Vec<TaskId>);
+
+struct Prepared(Vec<TaskId>);
+
+struct InFlight(Vec<(TaskId, StateWrites)>);
+
+/// Proof that Kafka has committed. Only [`Committer::await_decision`] makes one.
+struct Receipt(Vec<(TaskId, StateWrites)>);
+
+#[must_use]
+enum Outcome {
+    Committed(Receipt),
+    /// Kafka may or may not have committed, so the sinks must stay prepared.
+    Unknown(Fault),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ProducerState {
+    Missing,
+    Idle,
+    InTransaction,
+    /// Its transaction is open or in doubt. Only a new producer with the same id ends that for certain.
+    Abandoned,
+}
+
+/// All that writes: the transactional producer and the outside sinks.
+pub struct Committer<'p, P> {
+    cx: Context<'p>,
+    producer: P,
+    producer_state: ProducerState,
+    sinks: BTreeMap<SinkId, Box<dyn Sink + 'p>>,
+    isolator: RejectedRecordIsolator,
+    policy: CommitPolicy,
+}
+
+impl<'p, P: TxnProducer> Committer<'p, P> {
+    /// Commits the work of every enlisted task. While the brokers decide, `meanwhile` may start on the next
+    /// transaction; its last argument says whether they still are.
+    pub fn commit<F: Fetcher>(
+        &mut self,
+        reason: CommitReason,
+        work: &mut Workload<'p>,
+        (membership, fetcher): (&mut Membership<impl Group<Generation = P::Generation>>, &mut F),
+        meanwhile: impl FnOnce(&mut Workload<'p>, &mut F, &dyn Fn() -> bool) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.policy.begin_commit(self.cx.clock.ticks());
+        let flushed = self.flush(work)?;
+        let counted = work.tasks.counts_of(&flushed.0);
+        let (prepared, bytes) = self.prepare(flushed, work, membership, reason == CommitReason::Closing)?;
+        let in_flight = self.request_decision(prepared, work, membership.generation(), fetcher)?;
+        let read_ahead = meanwhile(work, fetcher, &|| self.producer.is_commit_pending());
+        let receipt = match self.await_decision(in_flight) {
+            Outcome::Committed(receipt) => receipt,
+            Outcome::Unknown(fault) => return Err(fault),
+        };
+        let committed: Vec<_> = receipt.0.iter().map(|(id, _)| *id).collect();
+        let (took, counts) = (self.policy.elapsed(self.cx.clock.ticks()), work.tasks.counts_of(&committed));
+        self.cx.reporter.note_commit([&counted, &counts], work.tasks.surges(), took, self.cx.clock.now());
+        self.finish(receipt, work)?;
+        let batch = &mut work.open.env.batch;
+        batch.limit = self.policy.end_commit(self.cx.clock.ticks(), bytes, batch.limit);
+        self.isolator.note_commit();
+        read_ahead
+    }
+
+    /// Step 1. It goes in order of stage, since a task may hand messages to a task of a later stage and so enlist it.
+    fn flush(&mut self, work: &mut Workload<'p>) -> Result<Flushed, Fault> {
+        for stage in 0..self.cx.pipeline.plan.stages.len() {
+            for task in work.tasks.running_mut().filter(|task| task.id().stage == stage) {
+                if work.open.contains(task.id()) {
+                    task.engine.flush(&mut work.open.env);
+                }
+            }
+            self.send(work)?;
+        }
+        Ok(Flushed(work.open.tasks.iter().copied().collect()))
+    }
+
+    /// Step 2. No sink is prepared until all of them have taken nearly all their rows. Also gives the size of the
+    /// transaction, and opens the next one.
+    fn prepare(
+        &mut self,
+        Flushed(tasks): Flushed,
+        work: &mut Workload<'p>,
+        membership: &mut Membership<impl Group>,
+        closing: bool,
+    ) -> Result<(Prepared, usize), Fault> {
+        work.blocks.judge_rejections(tasks.iter().map(|&id| &work.tasks[id]), &work.open.env.batch.rejections)?;
+        // A task that is still being claimed must not touch its sinks, and has no rows.
+        let mut writers = BTreeMap::<SinkId, Vec<TaskId>>::new();
+        for task in tasks.iter().filter_map(|&id| work.tasks.running(id)) {
+            for &sink in task.sinks() {
+                writers.entry(sink).or_default().push(task.id());
+            }
+        }
+        let rows = std::mem::take(&mut work.open.env.batch.rows);
+        for ((sink, id), refusals) in self.write_rows(&rows, &writers, work, membership)? {
+            if !refusals.is_empty() || !work.blocks.is_clear() {
+                let rows = rows.of(sink, id);
+                if work.blocks.judge_refusals(sink, id, &rows, &refusals) {
+                    for (index, why) in refusals {
+                        work.tasks[id].engine.refuse(sink, &rows[index], &why, &mut work.open.env);
+                    }
+                }
+            }
+        }
+        work.blocks.check_no_outage()?;
+        Self::check(work)?;
+        for (&id, writers) in &writers {
+            crash_point!("sink-written");
+            let owners: Vec<_> = writers.iter().map(|&task| work.tasks[task].owner(id)).collect();
+            let handles = self.sink(id).prepare(&owners, work.open.now(), closing)?;
+            for (&task, handles) in writers.iter().zip(handles) {
+                work.tasks[task].set_handles(id, handles);
+            }
+            crash_point!("sink-prepared");
+        }
+        self.cx.enter(Some(Call::Kafka));
+        self.send(work)?;
+        crash_point!("outputs-sent");
+        assert!(work.open.tasks.iter().eq(&tasks), "a task was enlisted after the flush");
+        Ok((Prepared(tasks), work.open.reset()))
+    }
+
+    /// Gives every row to its sink, and returns the rows that each sink refused of each task.
+    fn write_rows(
+        &mut self,
+        rows: &Rows,
+        writers: &BTreeMap<SinkId, Vec<TaskId>>,
+        work: &mut Workload<'p>,
+        membership: &mut Membership<impl Group>,
+    ) -> Result<BTreeMap<(SinkId, TaskId), Vec<Refusal>>, Fault> {
+        let (mut refusals, mut parents, began) = (BTreeMap::<_, Vec<_>>::new(), Parents::new(), self.cx.clock.ticks());
+        for (&id, writers) in writers {
+            let sink = self.sink(id);
+            sink.begin(&writers.iter().map(|&task| work.tasks[task].owner(id)).collect::<Vec<_>>())?;
+            if rows.writers().any(|(sink, _)| sink == id) {
+                parents.insert(id, sink.parents()?);
+            }
+        }
+        write_order::each_write(rows, &parents, |sink, task, rows, first| {
+            assert!(writers[&sink].contains(&task), "rows came from a task that is not in the transaction");
+            let mut wait = SinkWait::new(membership, &mut work.blocks, (sink, task));
+            if first > 0 && self.cx.clock.ticks() > began + LONG_WRITE {
+                wait.keep_waiting()?;
+            }
+            let refused = self.sink(sink).write(work.tasks[task].owner(sink), rows, &mut wait)?;
+            refusals.entry((sink, task)).or_default().extend(refused.into_iter().map(|(row, why)| (first + row, why)));
+            Ok(())
+        })?;
+        Ok(refusals)
+    }
+
+    /// Steps 3 and 4.
+    fn request_decision(
+        &mut self,
+        Prepared(tasks): Prepared,
+        work: &mut Workload<'p>,
+        generation: P::Generation,
+        fetcher: &impl Fetcher,
+    ) -> Result<InFlight, Fault> {
+        let (mut written, mut offsets) = (Vec::new(), Vec::new());
+        self.producer_state = ProducerState::InTransaction;
+        for id in tasks {
+            let is_running = work.tasks.running(id).is_some();
+            let task = &mut work.tasks[id];
+            let writes = task.take_checkpoint(fetcher.last_read(id))?;
+            let mut send = |key: Key<'_>, value: Option<&[u8]>| {
+                let key = key.text();
+                self.producer.send(&Message::internal(
+                    Topic::State(id.stage),
+                    id.partition,
+                    Some(key.as_bytes()),
+                    value,
+                ))
+            };
+            for (key, value) in writes.messages() {
+                send(key, value)?;
+            }
+            send(Key::Checkpoint, Some(&task.checkpoint.encode()))?;
+            // Even a task that only a timer moved sends its offset. With no offset, the broker would skip the fence.
+            offsets.push((id, task.group_offset(is_running, &writes)));
+            written.push((id, writes));
+        }
+        crash_point!("state-sent");
+        self.producer.begin_commit(offsets, generation)?;
+        Ok(InFlight(written))
+    }
+
+    /// Step 5.
+    fn await_decision(&mut self, InFlight(written): InFlight) -> Outcome {
+        if let Err(fault) = self.producer.await_commit() {
+            return Outcome::Unknown(fault);
+        }
+        crash_point!("committed");
+        self.producer_state = ProducerState::Idle;
+        Outcome::Committed(Receipt(written))
+    }
+
+    /// Steps 6 and 7.
+    fn finish(&mut self, Receipt(written): Receipt, work: &mut Workload<'p>) -> Result<(), Fault> {
+        for (id, _) in &written {
+            work.blocks.note_commit(&work.tasks[*id]);
+        }
+        for task in written.iter().filter_map(|(id, _)| work.tasks.running(*id)) {
+            for &sink in task.sinks() {
+                self.sink(sink).commit(task.owner(sink))?;
+                crash_point!("sink-committed");
+            }
+        }
+        self.cx.enter(None);
+        for (id, writes) in written {
+            work.tasks[id].update_local_store(writes)?;
+            if let Some(task) = work.tasks.get_running_mut(id).filter(|task| task.needs_another_commit()) {
+                work.open.enlist(task);
+            }
+            work.tasks.confirm_claim(id);
+        }
+        crash_point!("cached");
+        Ok(())
+    }
+
+    /// Empties the batch. Each message goes into the Kafka transaction, or by the local shuffle to a task of this
+    /// worker, which may then make more.
+    pub fn send(&mut self, work: &mut Workload<'p>) -> Result<(), Fault> {
+        loop {
+            Self::check(work)?;
+            let Workload { open, tasks, local_shuffle, .. } = work;
+            let Env { batch, limits, .. } = &mut open.env;
+            batch.drain(|message| {
+                // The isolator sends outputs one at a time, and only a task that reads a topic can be made that slow.
+                if local_shuffle.offer(message, tasks, !self.isolator.is_searching()) {
+                    return Ok(());
+                }
+                self.producer_state = ProducerState::InTransaction;
+                self.isolator.send(message, &mut self.producer, limits)
+            })?;
+            if local_shuffle.is_empty() {
+                return Ok(());
+            }
+            local_shuffle.drain(|id, message| {
+                let Enlisted { task, env } = open.enlist(&mut tasks[id]);
+                task.engine.take_shortcut(message, env);
+            });
+        }
+    }
+
+    /// Fails if the batch holds anything that must not be committed.
+    fn check(Workload { open, tasks, blocks, .. }: &mut Workload<'p>) -> Result<(), Fault> {
+        for warning in open.env.batch.warnings.drain(..) {
+            blocks.cx().board.warn_once(warning);
+        }
+        tasks.active_mut().try_for_each(ActiveTask::check_stores)?;
+        if let Some(why) = open.table_damage() {
+            return Err(Fault::Abort(format!("a lookup table is loaded again: {why}")));
+        }
+        match open.env.batch.stop.take() {
+            None => Ok(()),
+            Some(Stop::Malformed(why)) => Err(Fault::unfit(why)),
+            Some(Stop::Halt { why, at }) => Err(blocks.halt(why, at, tasks)),
+        }
+    }
+
+    /// Drops all uncommitted work, and sends every task back to be restored. What the sinks have prepared stays, since
+    /// the commit that names it may have gone through.
+    pub fn abort(&mut self, work: &mut Workload<'p>, fetcher: &mut impl Fetcher) {
+        work.tasks.rewind(fetcher);
+        for sink in self.sinks.values_mut() {
+            sink.abort();
+        }
+        work.blocks.note_abort();
+        work.local_shuffle = LocalShuffle::default();
+        work.open.reset();
+        work.open.env.schemas.wanted = None;
+        if self.is_in_transaction() {
+            self.producer_state = ProducerState::Abandoned;
+        }
+    }
+
+    /// Makes sure that there is a producer, and that no earlier transaction of this worker is still open.
+    pub fn ensure_producer(&mut self, open: &mut Open) -> Result<(), Fault> {
+        if matches!(self.producer_state, ProducerState::Missing | ProducerState::Abandoned) {
+            if self.isolator.has_recent_refusal() {
+                open.env.limits.learn(self.producer.limits()?);
+            }
+            self.producer.init()?;
+            self.producer_state = ProducerState::Idle;
+        }
+        Ok(())
+    }
+
+    /// Finishes step 6 for a restored task, whose last owner may have died before it.
+    pub fn commit_restored_handles(&mut self, task: &ActiveTask<'p>) -> Result<(), Fault> {
+        task.sinks().iter().try_for_each(|&sink| self.sink(sink).commit(task.owner(sink)))
+    }
+
+    /// Rolls back what earlier owners of a task prepared. The task's claim must have been committed.
+    pub fn roll_back_earlier_owners(&mut self, task: &ActiveTask<'p>) -> Result<(), Fault> {
+        task.sinks().iter().try_for_each(|&sink| self.sink(sink).recover(task.owner(sink)))
+    }
+
+    /// Ends any transaction that is still open, which would block every reader until it timed out.
+    pub fn into_producer(mut self) -> P {
+        if matches!(self.producer_state, ProducerState::InTransaction | ProducerState::Abandoned) {
+            _ = self.producer.init();
+        }
+        self.producer
+    }
+
+    /// A sink that is about to be called. The status shows the call for as long as it lasts.
+    fn sink(&mut self, id: SinkId) -> &mut (dyn Sink + 'p) {
+        self.cx.enter(Some(Call::Sink(id)));
+        &mut **self.sinks.get_mut(&id).expect("a worker has every outside sink")
+    }
+}
+
+/// Setting up, and what decides when a commit happens and how large it gets. Nothing here bears on the guarantee.
+impl<'p, P: TxnProducer> Committer<'p, P> {
+    pub fn new(cx: Context<'p>, producer: P, sinks: BTreeMap<SinkId, Box<dyn Sink + 'p>>) -> Self {
+        let policy = CommitPolicy::new(cx.pipeline, cx.clock.ticks());
+        Self { cx, producer, producer_state: ProducerState::Missing, sinks, isolator: Default::default(), policy }
+    }
+
+    pub fn first_transaction(&self, limits: Limits) -> Open {
+        let (batch, now) = (Batch::new(self.policy.first_limit(!self.sinks.is_empty())), self.cx.clock.now());
+        let env = Env { batch, tables: Tables::default(), limits, schemas: Schemas::default(), now };
+        Open { env, tasks: BTreeSet::new(), last_enlisted: None }
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.producer_state == ProducerState::InTransaction
+    }
+
+    pub fn is_isolating(&self) -> bool {
+        self.isolator.is_searching()
+    }
+
+    /// The milliseconds until a commit is due, if there is anything to commit.
+    pub fn until_due(&self, open: &Open, has_input: bool) -> Option<i64> {
+        (!open.is_empty()).then(|| (self.policy.due(has_input) - self.cx.clock.ticks()).max(0))
+    }
+
+    /// Whether a sink wants a commit for a task with no new rows, such as to finish a file.
+    pub fn is_sink_due(&self, task: &ActiveTask<'p>, now: WallTime) -> bool {
+        let mut owners = task.sinks().iter().map(|&sink| (sink, task.owner(sink)));
+        owners.any(|(sink, owner)| !owner.handles.is_empty() && self.sinks[&sink].is_due(owner, now))
+    }
+
+    /// Asks the cluster again what its topics will take.
+    pub fn refresh_limits(&mut self, open: &mut Open) -> Result<(), Fault> {
+        open.env.limits = self.producer.limits()?;
+        Ok(())
+    }
+
+    /// Adapts the next transaction to the fault that ended the last.
+    pub fn learn_from(&mut self, fault: &Fault, open: &mut Open) {
+        if let Fault::Refused(_) = fault {
+            self.isolator.note_refusal();
+        }
+        open.env.batch.limit = self.policy.limit_after(fault, open.env.batch.limit);
+    }
+}
+
+impl Open {
+    /// Makes a task part of the next commit.
+    #[inline]
+    pub fn enlist<'a, 'p>(&'a mut self, task: &'a mut ActiveTask<'p>) -> Enlisted<'a, 'p> {
+        if self.last_enlisted.replace(task.id()) != Some(task.id()) {
+            self.tasks.insert(task.id());
+        }
+        Enlisted { task, env: &mut self.env }
+    }
+
+    /// Starts the next transaction, and gives the size of the last.
+    fn reset(&mut self) -> usize {
+        let bytes = self.env.batch.bytes();
+        self.env.batch.reset();
+        (self.tasks, self.last_enlisted) = Default::default();
+        bytes
+    }
+
+    pub fn contains(&self, task: TaskId) -> bool {
+        self.tasks.contains(&task)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    #[inline]
+    pub fn batch(&self) -> &Batch {
+        &self.env.batch
+    }
+
+    pub fn now(&self) -> WallTime {
+        self.env.now
+    }
+
+    pub fn set_now(&mut self, now: WallTime) {
+        self.env.now = now;
+    }
+
+    /// The lookup tables and the schemas. They are no part of any transaction, and outlive an abort.
+    #[inline]
+    pub fn caches(&mut self) -> (&mut Tables, &mut Schemas) {
+        (&mut self.env.tables, &mut self.env.schemas)
+    }
+
+    /// Why some rows of a lookup table could not be read from disk. Lookups took those rows for absent.
+    pub fn table_damage(&mut self) -> Option<String> {
+        self.env.tables.stores().find_map(|store| store.damage().map(ToString::to_string))
+    }
+}

@@ -1,0 +1,111 @@
+//! One worker's member of the fake group.
+
+use std::rc::Rc;
+
+use semel::engine::TaskId;
+use semel::worker::Fault;
+use semel::worker::checkpoint::Note;
+use semel::worker::ports::{Change, Group, GroupOffset};
+
+use super::Point;
+use super::client::Client;
+use super::group::{Generation, Standing};
+use crate::bugs::Bug;
+
+pub struct FakeMember<'a> {
+    client: Rc<Client<'a>>,
+    generation: Option<Generation>,
+    tasks: Vec<TaskId>,
+    /// An assignment that a planted bug keeps from the worker until its transaction is over.
+    untold: Option<Vec<TaskId>>,
+}
+
+impl<'a> FakeMember<'a> {
+    pub fn join(client: Rc<Client<'a>>) -> Self {
+        client.broker().group.join(&client.name);
+        Self { client, generation: None, tasks: Vec::new(), untold: None }
+    }
+
+    fn is_in_transaction(&self) -> bool {
+        self.client.broker().has_open_transaction(&self.client.name)
+    }
+
+    fn ask_group(&mut self) -> Option<Change> {
+        let group = &mut self.client.broker().group;
+        match (group.standing(&self.client.name), self.generation) {
+            (Standing::Member(now, _), Some(held)) if now == held => None,
+            (Standing::Member(generation, tasks), None) => {
+                self.generation = Some(generation);
+                self.tasks.clone_from(&tasks);
+                Some(Change::Assigned(tasks))
+            }
+            (_, Some(held)) => Some(Change::Revoked { lost: !group.accepts(&self.client.name, held) }),
+            (Standing::Unknown, None) => {
+                group.join(&self.client.name);
+                None
+            }
+            (Standing::Rebalancing, None) => {
+                group.await_tasks(&self.client.name);
+                None
+            }
+        }
+    }
+
+    /// Two planted bugs: joins again after a loss, and lets the worker carry on in the new generation.
+    fn hide_loss(&mut self) -> Option<Change> {
+        let before = self.tasks.clone();
+        self.release();
+        while self.ask_group().is_none() {
+            self.client.scheduler.wait(10);
+        }
+        let is_hidden =
+            if self.client.has(Bug::CommitWorkOfLostTask) { self.is_in_transaction() } else { self.tasks == before };
+        self.untold = Some(self.tasks.clone()).filter(|_| is_hidden && self.client.has(Bug::CommitWorkOfLostTask));
+        (!is_hidden).then(|| Change::Assigned(self.tasks.clone()))
+    }
+}
+
+impl Group for FakeMember<'_> {
+    type Generation = Generation;
+
+    fn poll(&mut self) -> Result<Option<Change>, Fault> {
+        self.client.scheduler.fails_at(Point::Poll);
+        if self.untold.is_some() {
+            let is_over = !self.is_in_transaction();
+            return Ok(self.untold.take_if(|_| is_over).map(Change::Assigned));
+        }
+        let change = match self.ask_group() {
+            Some(Change::Revoked { lost: true })
+                if self.client.has(Bug::CommitWorkOfLostTask) || self.client.has(Bug::KeepMemoryOfRegainedTask) =>
+            {
+                self.hide_loss()
+            }
+            change => change,
+        };
+        self.client.scheduler.fails_at(Point::Polled);
+        Ok(change)
+    }
+
+    fn release(&mut self) {
+        self.generation = None;
+    }
+
+    fn stable_offsets(&mut self, tasks: &[TaskId]) -> Result<Vec<Option<GroupOffset>>, Fault> {
+        self.client.pass(Point::Offsets, Fault::Retry)?;
+        let broker = self.client.broker();
+        if tasks.iter().any(|&task| broker.has_pending_offset(task)) && !self.client.has(Bug::NoWaitForStableOffset) {
+            return Err(Fault::Retry("a transaction holds an offset".into()));
+        }
+        tasks.iter().for_each(|task| _ = self.client.bases.borrow_mut().remove(task));
+        let offset_of = |task| {
+            let committed = broker.offsets.get(task)?;
+            let note = Note::of(committed).filter(|_| self.client.has(Bug::TrustAnOldEnd));
+            Some(note.map_or(committed.clone(), |note| Note { checkpoint: 0, ..note }.at(committed.offset)))
+        };
+        Ok(tasks.iter().map(offset_of).collect())
+    }
+
+    fn generation(&self) -> Generation {
+        self.generation.expect("a worker with tasks has a generation")
+    }
+}
