@@ -3,6 +3,9 @@
 //! A few records that a sink or the schema registry refuses become dead letters. When nearly all are refused, the
 //! transaction is dropped and the task is **held**: the task commits what came before the run of refusals, pauses, and
 //! tries the run again, until the records are taken or a user releases the hold.
+//!
+//! The first transaction of an outage may be too small to show a run. So a transaction that ends in a few refusals
+//! gets a **second look**: the same pause, once and in silence, during which more records can arrive.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +19,10 @@ use crate::plan::Plan;
 const OUTAGE: u64 = 20;
 /// How many refusals one accepted record cancels. So a run grows only while over nine records in ten are refused.
 const ACCEPTED_WEIGHT: u64 = 9;
+/// The length at which a run gets a second look, though some records of its transaction were accepted.
+const SUSPICIOUS: u64 = 3;
+/// The least time between two second looks at one component, in milliseconds. Each costs an abort.
+const SECOND_LOOK_INTERVAL: i64 = 60_000;
 /// The pause before the first retry and the longest pause, in milliseconds.
 const FIRST_PAUSE: i64 = 1_000;
 const LONGEST_PAUSE: i64 = 10_000;
@@ -71,11 +78,20 @@ pub struct Refused<'a> {
 
 struct Hold {
     blocked: Blocked,
+    is_second_look: bool,
     retries: u32,
     /// The tick at which the pause ends. `None` while the task is trying again.
     paused_until: Option<i64>,
     /// Whether the gate has judged any record of the task in the open transaction.
     was_tried: bool,
+}
+
+/// A run of refusals that the open transaction has met.
+struct Found {
+    component: String,
+    position: Position,
+    why: String,
+    is_second_look: bool,
 }
 
 /// The holds of one worker, and the runs of refusals that may become holds.
@@ -85,8 +101,9 @@ pub struct Holds {
     /// The runs as of the last commit, and those that the open transaction has changed.
     committed: BTreeMap<Gate, RefusalRun>,
     open: BTreeMap<Gate, RefusalRun>,
-    /// The outages that the open transaction has met.
-    found: BTreeMap<TaskId, (String, Position, String)>,
+    found: BTreeMap<TaskId, Found>,
+    /// By component, the tick at which its last second look began, unless a hold has followed.
+    second_looks: BTreeMap<String, i64>,
 }
 
 impl Holds {
@@ -99,7 +116,7 @@ impl Holds {
     pub fn judge<'a>(&mut self, task: TaskId, gate: Gate, accepted: u64, refusals: impl Iterator<Item = Refused<'a>>) {
         let is_of_gate = |hold: &Hold| hold.blocked.held_by.as_ref() == Some(&gate.component);
         // While one task is held, the others that share its gate lose no record to the same outage.
-        let mut run = match self.holds.values().any(is_of_gate) {
+        let mut run = match self.holds.values().any(|hold| is_of_gate(hold) && !hold.is_second_look) {
             true => RefusalRun::OUTAGE,
             false => self.open.get(&gate).or(self.committed.get(&gate)).copied().unwrap_or_default(),
         };
@@ -114,8 +131,15 @@ impl Holds {
             (counted, why) = (refusal.accepted_before, refusal.why);
         }
         run.note_accepted(accepted - counted);
-        if let Some(first) = first.filter(|_| run.is_outage()) {
-            self.note_outage(task, &gate.component, first, why);
+        let is_looking = |hold: &Hold| is_of_gate(hold) && hold.is_second_look && hold.paused_until.is_some();
+        let may_look = !self.second_looks.contains_key(&gate.component) || self.holds.values().any(is_looking);
+        match first {
+            Some(first) if run.is_outage() => self.note_outage(task, &gate.component, first, why),
+            Some(position) if may_look && (accepted == 0 || run.0 >= SUSPICIOUS) && !self.holds.contains_key(&task) => {
+                let (component, why) = (gate.component.clone(), String::new());
+                self.found.entry(task).or_insert(Found { component, position, why, is_second_look: true });
+            }
+            _ => {}
         }
         if let Some(hold) = self.holds.get_mut(&task).filter(|hold| is_of_gate(hold)) {
             hold.was_tried |= accepted > 0 || first.is_some();
@@ -127,10 +151,10 @@ impl Holds {
 
     /// Notes that a component refuses a task's records from `position` on, for a cause that is not in the records.
     pub fn note_outage(&mut self, task: TaskId, component: &str, position: Position, why: &str) {
-        if self.found.get(&task).is_none_or(|(_, earlier, _)| position < *earlier) {
+        if self.found.get(&task).is_none_or(|earlier| earlier.is_second_look || position < earlier.position) {
             // The reason goes to the log and the status page, where no part of a record belongs.
             let why = redact::credentials(&redact::values(why)).into_owned();
-            self.found.insert(task, (component.into(), position, why));
+            self.found.insert(task, Found { component: component.into(), position, why, is_second_look: false });
         }
     }
 
@@ -143,16 +167,22 @@ impl Holds {
     pub fn note_abort(&mut self, plan: &Plan, ticks: i64, now: WallTime) {
         self.open.clear();
         self.holds.values_mut().for_each(|hold| hold.was_tried = false);
-        for (task, (component, position, why)) in std::mem::take(&mut self.found) {
+        for (task, Found { component, position, why, is_second_look }) in std::mem::take(&mut self.found) {
+            if is_second_look {
+                self.second_looks.insert(component.clone(), ticks);
+            } else {
+                self.second_looks.remove(&component);
+            }
             let (since, retries) = self.holds.get(&task).map_or((now.0, 0), |old| (old.blocked.since, old.retries));
             let blocked = Blocked { held_by: Some(component), position, since, why };
-            if retries.is_multiple_of(RETRIES_PER_WARNING) {
+            if !is_second_look && retries.is_multiple_of(RETRIES_PER_WARNING) {
                 tracing::warn!("{}", blocked.describe(&task.name(plan)));
             }
             // Tasks that retry together cost their worker one abort, and not one each.
             let shared = self.holds.values().filter_map(|hold| hold.paused_until).max().filter(|&until| until > ticks);
             let paused_until = shared.or(Some(ticks + LONGEST_PAUSE.min(FIRST_PAUSE << retries.min(8))));
-            self.holds.insert(task, Hold { blocked, retries: retries + 1, paused_until, was_tried: false });
+            let retries = retries + u32::from(!is_second_look);
+            self.holds.insert(task, Hold { blocked, is_second_look, retries, paused_until, was_tried: false });
         }
     }
 
@@ -164,7 +194,9 @@ impl Holds {
         // Closed windows and replayed dead letters reach a sink with no input read, and so at one position.
         let was_retried = std::mem::take(&mut hold.was_tried) && hold.paused_until.is_none();
         if next > hold.blocked.position || (next == hold.blocked.position && was_retried) {
-            tracing::info!("task {} is no longer held, and goes on", task.name(plan));
+            if !hold.is_second_look {
+                tracing::info!("task {} is no longer held, and goes on", task.name(plan));
+            }
             self.holds.remove(&task);
         }
     }
@@ -172,7 +204,13 @@ impl Holds {
     /// Takes over the hold in the checkpoint of a task that resumes at `next`. The task tries again at once.
     pub fn adopt(&mut self, task: TaskId, next: Position, stored: Option<&Blocked>) {
         if let Some(blocked) = stored.filter(|blocked| blocked.held_by.is_some() && next <= blocked.position) {
-            let hold = || Hold { blocked: blocked.clone(), retries: 0, paused_until: None, was_tried: false };
+            let hold = || Hold {
+                blocked: blocked.clone(),
+                is_second_look: false,
+                retries: 0,
+                paused_until: None,
+                was_tried: false,
+            };
             self.holds.entry(task).or_insert_with(hold);
         }
     }
@@ -180,6 +218,7 @@ impl Holds {
     /// Ends each pause that is over, and each hold that is released or whose task has moved to another worker.
     pub fn advance(&mut self, assigned: &[TaskId], ticks: i64, is_released: impl Fn(TaskId, Position) -> bool) {
         self.holds.retain(|&task, hold| assigned.contains(&task) && !is_released(task, hold.blocked.position));
+        self.second_looks.retain(|_, began| ticks < *began + SECOND_LOOK_INTERVAL);
         for hold in self.holds.values_mut() {
             hold.paused_until.take_if(|until| ticks >= *until);
         }
@@ -191,7 +230,7 @@ impl Holds {
     }
 
     pub fn of(&self, task: TaskId) -> Option<&Blocked> {
-        self.holds.get(&task).map(|hold| &hold.blocked)
+        self.holds.get(&task).filter(|hold| !hold.is_second_look).map(|hold| &hold.blocked)
     }
 }
 
@@ -213,8 +252,8 @@ mod tests {
             });
             let gate = Gate { component: "sinks.out".into(), is_outside: true };
             holds.judge(task, gate, accepted(records.len()), refusals);
-            if let Some((_, position, _)) = holds.found.get(&task) {
-                return Some(position.offset);
+            if let Some(found) = holds.found.remove(&task).filter(|found| !found.is_second_look) {
+                return Some(found.position.offset);
             }
             holds.committed.append(&mut holds.open);
             offset += records.len() as i64;
@@ -228,6 +267,31 @@ mod tests {
         assert_eq!(held_at(&vec!["x".repeat(8) + "."; 500]), None);
         assert_eq!(held_at(&["x.".repeat(5_000)]), None);
         assert_eq!(held_at(&["x".repeat(100) + &".".repeat(20)]), None, "the sink works again after the run");
+    }
+
+    #[test]
+    fn a_lone_refusal_gets_one_silent_second_look_a_minute() {
+        let plan = crate::plan::from_text(
+            "name = 'p'\nsources.a.topic = 'a'\nsinks.b = { type = 'kafka', input = 'a', topic = 'b' }",
+        );
+        let (mut holds, task) = (Holds::default(), TaskId::default());
+        for (offset, ticks, looks) in [(0, 0, true), (0, 1_000, false), (1, 59_000, false), (2, 60_000, true)] {
+            let (position, gate) =
+                (Position { offset, entry: 0 }, Gate { component: "sinks.b".into(), is_outside: false });
+            holds.advance(&[task], ticks, |_, _| false);
+            holds.judge(
+                task,
+                gate,
+                0,
+                [Refused { position, accepted_before: 0, why: "no", is_outage: false }].into_iter(),
+            );
+            assert_eq!(holds.has_found_outage(), looks, "at {ticks}");
+            match looks {
+                true => holds.note_abort(&plan, ticks, WallTime(ticks)),
+                false => holds.note_commit(&plan, task, Position { offset: offset + 1, entry: 0 }),
+            }
+            assert_eq!((holds.pause_of(task), holds.of(task)), (looks.then_some(position), None));
+        }
     }
 
     #[test]
