@@ -1,7 +1,7 @@
 //! Logs and progress bars, both on standard error.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
@@ -9,11 +9,14 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
 use tracing::callsite::Identifier;
-use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::LevelFilter;
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
 
 use crate::model::event_time::EventTime;
 use crate::model::redact;
@@ -73,59 +76,81 @@ pub fn start(options: &Options) -> Result<(), Failure> {
         Threshold::Trace => LevelFilter::TRACE,
     };
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = Lines { format, colour, allowances: Mutex::default() };
-    // No other crate's lines are wanted: a database client's show the rows that it sends.
-    let own = tracing_subscriber::filter::Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(own).with(lines))
-        .expect("logs start once");
+    let subscriber = subscriber(format, level, colour, || AboveBars);
+    tracing::subscriber::set_global_default(subscriber).expect("logs start once");
     if format == Format::Json {
         std::panic::set_hook(Box::new(|panic| tell(Level::ERROR, "", &panic.to_string())));
     }
     Ok(())
 }
 
+/// The fields of an event and of its spans, such as `task` and `step`, are `name=value` in text and keys in JSON.
+fn subscriber<W>(format: Format, level: LevelFilter, colour: bool, writer: W) -> impl Subscriber + Send + Sync
+where
+    W: for<'w> MakeWriter<'w> + Send + Sync + 'static,
+{
+    let layer = tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(colour);
+    let time: fn(&mut Writer<'_>) -> fmt::Result = |writer| write!(writer, "{}", now());
+    let line = tracing_subscriber::fmt::format().with_timer(time).with_target(false);
+    let layer = match format {
+        Format::Text => layer.event_format(Limited::new(line.with_ansi(colour), text_line)).boxed(),
+        Format::Json => layer.json().event_format(Limited::new(line.json().flatten_event(true), json_line)).boxed(),
+    };
+    // No other crate's lines are wanted: a database client's show the rows that it sends.
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level))
+}
+
 /// Says what the user must see whatever the level, such as why the process exits. As text it has `prefix` and no time.
 pub fn tell(level: Level, prefix: &str, message: &str) {
-    match FORMAT.get() {
-        Some(Format::Json) => write(&line(Format::Json, false, now(), level, message, 0)),
-        _ => write(&format!("{prefix}{}\n", redact::credentials(message))),
-    }
+    let line = match FORMAT.get() {
+        Some(Format::Json) => json_line(
+            &json!({ "timestamp": now().to_string(), "level": level.as_str(), "message": message }).to_string(),
+            0,
+        ),
+        _ => format!("{prefix}{}\n", redact::credentials(message)),
+    };
+    let _ = AboveBars.write_all(line.as_bytes());
 }
 
 fn now() -> EventTime {
     EventTime(jiff::Timestamp::now().as_millisecond())
 }
 
-/// Writes above the bars. With nowhere left to complain to, a failure here must not stop the pipeline.
-fn write(line: &str) {
-    let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
+/// Standard error, above the progress bars.
+struct AboveBars;
+
+impl Write for AboveBars {
+    /// With nowhere left to complain to, a failure here must not stop the pipeline.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let _ = BARS.suspend(|| io::stderr().write_all(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
-fn line(format: Format, colour: bool, time: EventTime, level: Level, message: &str, left_out: u64) -> String {
-    let message = redact::credentials(message);
-    if format == Format::Json {
-        let (level, message) = (level.as_str().to_lowercase(), serde_json::Value::from(message));
-        let more = if left_out > 0 { format!(r#","left_out":{left_out}"#) } else { String::new() };
-        return format!("{{\"time\":\"{time}\",\"level\":\"{level}\",\"message\":{message}{more}}}\n");
-    }
-    let mut line = match (colour, level) {
-        (true, Level::ERROR) => format!("\x1b[2m{time}\x1b[0m \x1b[31m{level:>5}\x1b[0m "),
-        (true, Level::WARN) => format!("\x1b[2m{time}\x1b[0m \x1b[33m{level:>5}\x1b[0m "),
-        (true, _) => format!("\x1b[2m{time}\x1b[0m {level:>5} "),
-        (false, _) => format!("{time} {level:>5} "),
-    };
-    // A message may quote a server, whose words must not pass for a line of their own, or steer the terminal.
-    for c in message.chars() {
-        match c {
-            '\n' => line.push_str("\n  "),
-            c if c.is_control() => line.extend(c.escape_default()),
-            c => line.push(c),
-        }
-    }
-    if left_out > 0 {
-        line += &format!(" ({left_out} more such lines were left out)");
-    }
-    line + "\n"
+fn text_line(line: &str, left_out: u64) -> String {
+    // A message may quote a server, whose words must not pass for a line of their own.
+    let line = redact::credentials(line.trim_end()).replace('\n', "\n  ").replace('\r', "\\r");
+    if left_out > 0 { format!("{line} ({left_out} more such lines were left out)\n") } else { line + "\n" }
+}
+
+/// Gives the library's line the keys that the manual promises, with the fields of its spans beside them.
+fn json_line(line: &str, left_out: u64) -> String {
+    let event: Map<String, Value> = serde_json::from_str(line).unwrap_or_default();
+    let spans = event.get("spans").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object);
+    let fields = spans.flatten().filter(|(key, _)| *key != "name").chain(&event);
+    let fields = fields.filter_map(|(key, value)| match (key.as_str(), value) {
+        ("span" | "spans", _) => None,
+        ("timestamp", time) => Some(("time".into(), time.clone())),
+        ("level", Value::String(level)) => Some((key.clone(), level.to_lowercase().into())),
+        (_, Value::String(text)) => Some((key.clone(), redact::credentials(text).into())),
+        _ => Some((key.clone(), value.clone())),
+    });
+    let left_out = (left_out > 0).then(|| ("left_out".into(), left_out.into()));
+    format!("{}\n", Value::Object(fields.chain(left_out).collect()))
 }
 
 /// How much one place in the code may still log.
@@ -147,27 +172,32 @@ impl Allowance {
     }
 }
 
-struct Lines {
-    format: Format,
-    colour: bool,
+/// Drops the lines that are past their allowance, and has `finish` rewrite the others.
+struct Limited<F> {
+    format: F,
+    /// Takes a line, and how many were left out before it.
+    finish: fn(&str, u64) -> String,
     allowances: Mutex<HashMap<Identifier, Allowance>>,
 }
 
-impl<S: Subscriber> Layer<S> for Lines {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (place, instant) = (event.metadata().callsite(), Instant::now());
-        let mut allowances = self.allowances.lock();
-        let allowance = allowances.entry(place).or_insert(Allowance { whole_at: instant, left_out: 0 });
-        let Some(left_out) = allowance.take(instant) else { return };
-        drop(allowances);
-        let mut message = String::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(message, "{value:?}"),
-                name => write!(message, " {name}={value:?}"),
-            };
-        });
-        write(&line(self.format, self.colour, now(), *event.metadata().level(), &message, left_out));
+impl<F> Limited<F> {
+    fn new(format: F, finish: fn(&str, u64) -> String) -> Self {
+        Self { format, finish, allowances: Mutex::default() }
+    }
+}
+
+impl<S, N, F> FormatEvent<S, N> for Limited<F>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+    F: FormatEvent<S, N>,
+{
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let (place, now, mut line) = (event.metadata().callsite(), Instant::now(), String::new());
+        let whole = Allowance { whole_at: now, left_out: 0 };
+        let Some(left_out) = self.allowances.lock().entry(place).or_insert(whole).take(now) else { return Ok(()) };
+        self.format.format_event(context, Writer::new(&mut line), event)?;
+        writer.write_str(&(self.finish)(&line, left_out))
     }
 }
 
@@ -190,17 +220,31 @@ mod tests {
         assert_eq!((0..1_000).filter_map(|_| allowance.take(start + REFILL * 500)).count(), 100);
     }
 
-    #[test]
-    fn a_line_hides_passwords_and_cannot_be_forged() {
-        let message = "at http://u:pw@h \x1b[2J\nERROR \"x\"";
-        assert_eq!(
-            line(Format::Text, false, EventTime(0), Level::WARN, message, 3),
-            "1970-01-01T00:00:00.000Z  WARN at http://***@h \\u{1b}[2J\n  ERROR \"x\" (3 more such lines were left out)\n"
-        );
-        let json = line(Format::Json, false, EventTime(0), Level::WARN, message, 3);
-        let expected = serde_json::json!({
-            "time": "1970-01-01T00:00:00.000Z", "level": "warn", "message": message.replace("u:pw", "***"), "left_out": 3,
+    /// What is logged for one warning in a task's span.
+    fn logged(format: Format, message: &str) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        tracing::subscriber::with_default(subscriber(format, LevelFilter::WARN, false, file.reopen().unwrap()), || {
+            let _task = tracing::error_span!("task", task = %"in/0").entered();
+            tracing::info!("below the level");
+            tracing::warn!(step = %"totals", "{message}");
         });
-        assert_eq!((json.lines().count(), serde_json::from_str(&json).ok()), (1, Some(expected)));
+        std::fs::read_to_string(file).unwrap()
+    }
+
+    #[test]
+    fn a_line_has_its_fields_hides_passwords_and_cannot_be_forged() {
+        let message = "at http://u:pw@h \x1b[2J\r\nERROR \"x\"";
+        let text = logged(Format::Text, message);
+        let expected = " WARN task{task=in/0}: at http://***@h \\x1b[2J\\r\n  ERROR \"x\" step=totals\n";
+        assert_eq!(text.split_once("Z ").unwrap().1, expected);
+        let json: Value = serde_json::from_str(&logged(Format::Json, message)).unwrap();
+        let time = json["time"].as_str().unwrap().parse::<jiff::Timestamp>().map(|_| &json["time"]).unwrap();
+        let message = message.replace("u:pw", "***");
+        assert_eq!(
+            json,
+            json!({ "time": time, "level": "warn", "message": message, "task": "in/0", "step": "totals" })
+        );
+        assert_eq!(text_line("a\n", 3), "a (3 more such lines were left out)\n");
+        assert_eq!(json_line("{}", 3), "{\"left_out\":3}\n");
     }
 }

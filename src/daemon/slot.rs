@@ -1,7 +1,8 @@
 //! A process's own part of the state folder.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::worker::Failure;
@@ -26,7 +27,9 @@ impl Slot {
     pub fn take(state_dir: &Path) -> Result<Self, Failure> {
         let try_slot = |number: usize| {
             let dir = state_dir.join(format!("slot-{number}"));
-            fs::create_dir_all(&dir)?;
+            fs::create_dir_all(state_dir)?;
+            // State holds parts of records, which other users of the machine must not read.
+            DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
             let lock = File::create(dir.join("lock"))?;
             match lock.try_lock() {
                 Ok(()) => Ok(Some(Self { dir, _lock: lock })),
@@ -58,4 +61,18 @@ impl Slot {
 /// A number that comes from the system's own source, by way of the keys of the standard hash.
 pub fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn only_its_owner_can_enter_a_new_slot() {
+        let folder = tempfile::tempdir().unwrap();
+        let slot = Slot::take(&folder.path().join("state")).ok().unwrap();
+        assert_eq!(fs::metadata(slot.dir()).unwrap().permissions().mode() & 0o077, 0);
+    }
 }

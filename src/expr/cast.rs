@@ -137,7 +137,7 @@ fn out_of_range(value: &Value<'_>) -> EvalError {
 fn uuid(value: &Value<'_>) -> Option<String> {
     let hex = match value {
         Value::Text(text) => text.trim_matches(['{', '}']).replace('-', "").to_ascii_lowercase(),
-        Value::Bytes(bytes) if bytes.len() == 16 => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+        Value::Bytes(bytes) if bytes.len() == 16 => hex::encode(bytes),
         _ => return None,
     };
     (hex.len() == 32 && hex.bytes().all(|digit| digit.is_ascii_hexdigit()))

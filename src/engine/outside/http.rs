@@ -1,10 +1,11 @@
 //! A row of an `http` sink. Its payload is the URL, the idempotency key if the file gives one, and the headers.
 
-use super::{Bad, percent_encode};
+use super::Bad;
 use crate::engine::dead_letter::Reason;
 use crate::engine::rows::SinkRow;
 use crate::expr::{Expr, Row};
 use crate::model::record::Headers;
+use crate::model::url;
 use crate::model::wire::{Put, Reader};
 use crate::plan::sink::{HttpSink, Piece};
 
@@ -33,10 +34,7 @@ pub(super) fn encode(sink: &HttpSink, row: Row<'_>, out: &mut Vec<u8>) -> Result
             Piece::Value(expr) => {
                 let text = text_of(expr, row)?.filter(|text| !matches!(&**text, "" | "." | ".."));
                 let unfit = || bad(&format!("`{}` in the url is null, empty or only dots", expr.text()));
-                for byte in text.ok_or_else(unfit)?.bytes() {
-                    let is_plain = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-                    if is_plain { url.push(byte) } else { percent_encode(byte, &mut url) }
-                }
+                url.extend(url::escape(text.ok_or_else(unfit)?.as_bytes()).flat_map(str::bytes));
             }
         }
     }

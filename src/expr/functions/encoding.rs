@@ -3,18 +3,19 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD, URL_SAFE_PAD_INDIFFERENT};
 use md5::Md5;
+use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::call::{Call, Outcome, Stop, expected, fail};
 use super::{Function, Prepared, function};
 use crate::expr::{EvalError, convert};
-use crate::model::json::hex_digits;
+use crate::model::url;
 use crate::model::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[
-    function(&["md5"], "value", |call| Ok(hex(&Md5::digest(call.bytes(0)?)).into())),
-    function(&["sha256"], "value", |call| Ok(hex(&Sha256::digest(call.bytes(0)?)).into())),
-    function(&["sha512"], "value", |call| Ok(hex(&Sha512::digest(call.bytes(0)?)).into())),
+    function(&["md5"], "value", |call| Ok(hex::encode(Md5::digest(call.bytes(0)?)).into())),
+    function(&["sha256"], "value", |call| Ok(hex::encode(Sha256::digest(call.bytes(0)?)).into())),
+    function(&["sha512"], "value", |call| Ok(hex::encode(Sha512::digest(call.bytes(0)?)).into())),
     function(&["hash"], "value", |call| {
         let mut key = Vec::new();
         call.value(0)?.write_key(&mut key);
@@ -59,24 +60,14 @@ fn utf8_only(call: &Call<'_, '_>) -> Result<Prepared, Stop> {
     }
 }
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().flat_map(|byte| hex_digits(*byte)).map(char::from).collect()
-}
-
-fn hex_byte(pair: &[u8]) -> Option<u8> {
-    let digit = |at: usize| char::from(*pair.get(at)?).to_digit(16);
-    Some((digit(0)? << 4 | digit(1)?) as u8)
-}
-
 pub fn decode_hex(text: &str) -> Result<Vec<u8>, EvalError> {
-    let bytes: Option<_> = text.as_bytes().chunks(2).map(hex_byte).collect();
-    bytes.ok_or_else(|| EvalError::new("the text is not pairs of hexadecimal digits"))
+    hex::decode(text).map_err(|_| EvalError::new("the text is not pairs of hexadecimal digits"))
 }
 
 fn encode<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
     let bytes = call.bytes(0)?;
     Ok(Value::from(match encoding(call)? {
-        Encoding::Hex => hex(&bytes),
+        Encoding::Hex => hex::encode(bytes),
         Encoding::Base64 => STANDARD.encode(bytes),
         Encoding::Base64Url => URL_SAFE_NO_PAD.encode(bytes),
     }))
@@ -93,30 +84,12 @@ fn decode<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
 }
 
 fn url_encode<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
-    let mut out = String::new();
-    for &byte in call.bytes(0)?.iter() {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            out.push(byte.into());
-        } else {
-            EvalError::check_size(out.len())?;
-            out.push('%');
-            out.extend(hex_digits(byte).map(|digit| char::from(digit.to_ascii_uppercase())));
-        }
-    }
-    Ok(out.into())
+    let bytes = call.bytes(0)?;
+    EvalError::check_size(url::escape(&bytes).map(str::len).sum())?;
+    Ok(url::escape(&bytes).collect::<String>().into())
 }
 
 fn url_decode<'a>(call: &Call<'a, '_>) -> Outcome<'a> {
-    let text = call.text(0)?;
-    let (mut out, mut rest) = (Vec::new(), text.as_bytes());
-    while let [first, after @ ..] = rest {
-        let (byte, used) = match (first, hex_byte(after)) {
-            (b'%', Some(byte)) => (byte, 3),
-            (b'+', _) => (b' ', 1),
-            _ => (*first, 1),
-        };
-        out.push(byte);
-        rest = &rest[used..];
-    }
-    String::from_utf8(out).map_or_else(|_| fail("the decoded text is not UTF-8"), |text| Ok(text.into()))
+    let bytes = percent_decode_str(&call.text(0)?.replace('+', " ")).collect();
+    String::from_utf8(bytes).map_or_else(|_| fail("the decoded text is not UTF-8"), |text| Ok(text.into()))
 }

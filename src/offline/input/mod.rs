@@ -3,18 +3,17 @@
 mod pretty;
 #[cfg(test)]
 mod tests;
-mod utf16;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use crate::model::record::{Format, MAX_RECORD_BYTES};
 use pretty::Pretty;
-use utf16::Utf16;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -55,22 +54,19 @@ fn first_bytes(reader: &mut Reader) -> io::Result<Vec<u8>> {
     look(reader, |start, is_all| (is_all || start.len() >= 4).then(|| start[..start.len().min(4)].to_vec()))
 }
 
-/// Text in UTF-8, with no byte order mark.
-fn as_utf8(mut reader: Reader) -> io::Result<Reader> {
-    let unreadable =
-        |what| Err(io::Error::other(format!("it is {what}; save the records as UTF-8 text, or gzip that")));
-    match first_bytes(&mut reader)?[..] {
-        [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => return unreadable("UTF-32"),
-        [b'P', b'K', 3, 4] => return unreadable("a zip archive or a spreadsheet"),
-        [b'O', b'b', b'j', 1] => return unreadable("an Avro container file"),
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, _, 0] => reader = buffered(Utf16::new(reader, u16::from_le_bytes)),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, _] => reader = buffered(Utf16::new(reader, u16::from_be_bytes)),
-        _ => {}
-    }
-    if first_bytes(&mut reader)?.starts_with(BYTE_ORDER_MARK) {
-        reader.consume(BYTE_ORDER_MARK.len());
-    }
-    Ok(reader)
+/// Text in UTF-8, with no byte order mark. Only such a mark makes a file UTF-16. Any other file keeps its bytes, so that
+/// a line in another encoding becomes a dead letter.
+fn as_utf8(reader: Reader) -> io::Result<Reader> {
+    let mut reader = buffered(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader));
+    let what = match first_bytes(&mut reader)?[..] {
+        [b'P', b'K', 3, 4] => "a zip archive or a spreadsheet",
+        [b'O', b'b', b'j', 1] => "an Avro container file",
+        // A registry's prefix.
+        [0, 0, 0, ..] => return Ok(reader),
+        ref start if start.contains(&0) => "UTF-32, UTF-16 with no byte order mark, or binary, since it has zero bytes",
+        _ => return Ok(reader),
+    };
+    Err(io::Error::other(format!("it is {what}; save the records as UTF-8 text, or gzip that")))
 }
 
 /// A carriage return ends lines only in a file that has no line feed.

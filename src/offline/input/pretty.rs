@@ -1,9 +1,15 @@
 //! Records that are not one to a line: an array of them, or objects spread over many lines.
 
-use std::io::{self, BufRead};
+use std::io::{self, Read};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use serde::de::IgnoredAny;
 
 use crate::format;
 use crate::model::record::{Format, MAX_RECORD_BYTES};
+
+const LEAST_READ_BYTES: usize = 8 << 10;
 
 /// Tells such a file from JSON lines by its start, once there is enough of it.
 ///
@@ -31,75 +37,72 @@ pub fn is_pretty(start: &[u8], is_all: bool) -> Option<bool> {
 
 #[derive(Default)]
 pub struct Pretty {
-    /// Line feeds so far.
+    buffer: Vec<u8>,
+    /// How much of the buffer has been used.
+    used: usize,
+    /// The line feeds in all that has been used.
     lines: usize,
     in_array: bool,
+    is_at_end: bool,
 }
 
 impl Pretty {
-    /// Replaces `record` with the next one, less its white space, and says whether there was one. A broken record is
-    /// given as it is, unless there is no telling where it ends.
-    pub fn next(&mut self, reader: &mut impl BufRead, record: &mut Vec<u8>) -> io::Result<bool> {
-        let (mut open, mut in_string, mut escaped, mut spaced, mut began) = (0_usize, false, false, false, 0);
-        let is_word = |byte: &u8| !b"{}[],:\"".contains(byte);
-        record.clear();
+    /// Replaces `record` with the next one, less its white space, and says whether there was one.
+    pub fn next(&mut self, reader: &mut impl Read, record: &mut Vec<u8>) -> io::Result<bool> {
+        /// Matches a string, which is kept, or white space outside one.
+        static SPACE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"(?s-u)("(?:[^"\\]|\\.)*")|\s+"#).expect("a valid pattern"));
         loop {
-            let bytes = reader.fill_buf()?;
-            if bytes.is_empty() {
-                return match (open > 0 || in_string, self.in_array) {
-                    (true, _) => Err(broken(began, "this record is never closed")),
-                    (_, true) => Err(broken(self.lines, "the array of records has no closing ']'")),
-                    _ => Ok(!record.is_empty()),
-                };
-            }
-            let (mut used, mut is_done) = (0, false);
-            for &byte in bytes {
-                if record.is_empty() {
-                    began = self.lines;
-                } else if open == 0 && !in_string && (byte.is_ascii_whitespace() || !is_word(&byte)) {
-                    is_done = true;
-                    break;
+            let rest = &self.buffer[self.used..];
+            match rest.first() {
+                Some(b' ' | b'\t' | b'\r' | b'\n' | b',') => self.advance(1),
+                Some(&bracket @ (b'[' | b']')) if self.in_array == (bracket == b']') => {
+                    self.in_array = !self.in_array;
+                    self.advance(1);
                 }
-                used += 1;
-                match byte {
-                    b'\n' if in_string => return Err(broken(self.lines, "a string has no closing quote")),
-                    _ if in_string => (in_string, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\'),
-                    b' ' | b'\t' | b'\r' | b'\n' => {
-                        self.lines += usize::from(byte == b'\n');
-                        spaced = true;
-                        continue;
+                None if self.is_at_end && self.in_array => return Err(self.broken(1, "the array has no closing ']'")),
+                None if self.is_at_end => return Ok(false),
+                _ => {
+                    let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+                    let is_too_long = rest.len() > MAX_RECORD_BYTES;
+                    match (values.next(), values.byte_offset()) {
+                        // A number at the end of the buffer may have more digits to come.
+                        (Some(Ok(_)), length) if length < rest.len() || self.is_at_end => {
+                            *record = SPACE.replace_all(&rest[..length], b"$1").into_owned();
+                            self.advance(length);
+                            return Ok(true);
+                        }
+                        (Some(Err(error)), _) if !error.is_eof() && (self.is_at_end || is_too_long) => {
+                            // The error's own line counts from the start of the record.
+                            let why = error.to_string().split(" at line ").next().map(str::to_owned);
+                            return Err(
+                                self.broken(error.line() - usize::from(error.column() == 0), &why.unwrap_or_default())
+                            );
+                        }
+                        _ if self.is_at_end => return Err(self.broken(1, "this record is never closed")),
+                        _ if is_too_long => return Err(self.broken(1, "this record is longer than 16 MiB")),
+                        _ => self.read_more(reader)?,
                     }
-                    b',' if open == 0 => continue,
-                    b'[' | b']' if open == 0 && self.in_array == (byte == b']') => {
-                        self.in_array = !self.in_array;
-                        continue;
-                    }
-                    b'}' | b']' if open == 0 => return Err(broken(self.lines, "a bracket closes nothing")),
-                    b'{' | b'[' => open += 1,
-                    b'}' | b']' => open -= 1,
-                    b'"' => in_string = true,
-                    // Without it, `1 2` would be read as twelve.
-                    _ if spaced && is_word(&byte) && record.last().is_some_and(is_word) => record.push(b' '),
-                    _ => {}
                 }
-                spaced = false;
-                record.push(byte);
-                if record.len() > MAX_RECORD_BYTES {
-                    return Err(broken(began, "this record is longer than 16 MiB, or is never closed"));
-                }
-                if open == 0 && !in_string && !is_word(&byte) {
-                    is_done = true;
-                    break;
-                }
-            }
-            reader.consume(used);
-            if is_done {
-                return Ok(true);
             }
         }
     }
-}
 
-fn broken(lines_before: usize, why: &str) -> io::Error {
-    io::Error::other(format!("line {}: {why}; mend it, or write one record on each line", lines_before + 1))
+    /// Doubles what is unused, so that a long record is parsed only a few times.
+    fn read_more(&mut self, reader: &mut impl Read) -> io::Result<()> {
+        self.buffer.drain(..std::mem::take(&mut self.used));
+        let wanted = self.buffer.len().max(LEAST_READ_BYTES);
+        self.is_at_end = reader.take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
+        Ok(())
+    }
+
+    fn advance(&mut self, length: usize) {
+        self.lines += memchr::memchr_iter(b'\n', &self.buffer[self.used..][..length]).count();
+        self.used += length;
+    }
+
+    /// `line` is 1 for the line on which the unused text starts.
+    fn broken(&self, line: usize, why: &str) -> io::Error {
+        io::Error::other(format!("line {}: {why}; mend it, or write one record on each line", self.lines + line))
+    }
 }

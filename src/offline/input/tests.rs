@@ -45,12 +45,13 @@ fn every_way_of_saving_gives_the_clean_records() {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     for layout in layouts {
         for text in ["\n", "\r\n", "\r"].map(|ending| layout.replace('\n', ending)) {
-            for text in [format!("\u{feff}{text}"), text] {
-                let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-                zipped.write_all(&utf16(&text, u16::to_le_bytes)).unwrap();
-                for bytes in [utf16(&text, u16::to_be_bytes), zipped.finish().unwrap(), text.clone().into_bytes()] {
-                    assert_eq!(records(bytes, Format::Json).unwrap(), CLEAN, "{text:?}");
-                }
+            let marked = format!("\u{feff}{text}");
+            let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            zipped.write_all(&utf16(&marked, u16::to_le_bytes)).unwrap();
+            for bytes in
+                [utf16(&marked, u16::to_be_bytes), zipped.finish().unwrap(), marked.into(), text.clone().into()]
+            {
+                assert_eq!(records(bytes, Format::Json).unwrap(), CLEAN, "{text:?}");
             }
         }
     }
@@ -70,18 +71,23 @@ fn lines_that_only_look_like_another_layout_stay_lines() {
 }
 
 #[test]
-fn a_broken_element_is_one_record_and_a_broken_layout_names_its_line() {
-    assert_eq!(
-        records("[\n{\"a\": 1 2}, nul, \"x\", [3]\n]", Format::Json).unwrap(),
-        [r#"{"a":1 2}"#, "nul", "\"x\"", "[3]"]
-    );
+fn elements_of_any_kind_and_length_come_whole() {
+    let mut elements: Vec<_> = (0..5_000).map(|n| format!("-{n}.50e1")).collect();
+    elements.extend(["null".into(), "[3]".into(), format!("\"{}\"", "a b".repeat(20_000))]);
+    assert_eq!(records(format!("[\n{}]", elements.join(", ")), Format::Json).unwrap(), elements);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_names_the_cause() {
     for (bytes, wanted) in [
         (&b"[\n{},\n{\"a\": [\n1]"[..], "line 3: this record is never closed"),
         (b"[\n{},\n", "no closing ']'"),
-        (b"[\n{\"a\": \"b},\n{}]", "line 2: a string has no closing quote"),
-        (b"[\n{}}\n]", "line 2: a bracket closes nothing"),
+        (b"[\n{\"a\": \"b},\n{}]", "line 2: control character"),
+        (b"[\n{}}\n]", "line 2: expected value"),
+        (b"[\n{},\n{\n\"a\": 1 2}]", "line 4: expected `,` or `}`"),
         (b"\xff\xfe\0\0{\0\0\0", "UTF-32"),
-        (b"\xff\xfe{\0}", "UTF-16"),
+        (b"{\0}\0", "UTF-16 with no byte order mark"),
+        (b"\0{\0}", "UTF-16 with no byte order mark"),
         (b"Obj\x01", "Avro container"),
     ] {
         let error = records(bytes, Format::Json).unwrap_err();

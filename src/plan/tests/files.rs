@@ -9,13 +9,7 @@ fn files_as_people_save_them_give_the_same_problem_on_the_same_line() {
     let text = pipeline("# café; [runtime]; workers = 0");
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    for bytes in [
-        marked.clone().into_bytes(),
-        utf16(&marked, u16::to_le_bytes),
-        utf16(&marked, u16::to_be_bytes),
-        utf16(&text, u16::to_le_bytes),
-        utf16(&text, u16::to_be_bytes),
-    ] {
+    for bytes in [marked.clone().into_bytes(), utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes)] {
         let found = report(&compile_with(bytes, &[], Purpose::Offline));
         assert_eq!(
             found,
@@ -37,6 +31,7 @@ fn what_is_not_text_or_is_too_large_is_refused() {
         (b"name = 'p'\n# caf\xE9\n".to_vec(), "p.toml:2: the file is not UTF-8"),
         (b"\xFF\xFEa\0\n\0b".to_vec(), "p.toml:2: the file is not UTF-8"),
         (b"\xFF\xFE\x00\xD8a\0".to_vec(), "p.toml:1: the file is not UTF-8"),
+        (b"a\0=\x001\0".to_vec(), "p.toml:1: the file has zero bytes, as UTF-32 has, and UTF-16 with no byte order"),
         (b"name = 'p'\r[kafka]\r".to_vec(), "LF or CRLF"),
         (b"```toml\nname = 'p'\n".to_vec(), "code fence"),
         ("name =\u{a0}'p'\n".into(), "no-break"),
