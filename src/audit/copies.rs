@@ -19,7 +19,7 @@ use crate::model::wire::{Malformed, Reader};
 use crate::plan::StageId;
 use crate::worker::{Failure, Pipeline};
 
-/// A shipment for a `dedup` starts with its id's hash.
+/// The payload for a `dedup` starts with its id's hash.
 const ID: usize = 16;
 /// Past this many, the ids that raced are not kept in memory, and nothing downstream is judged.
 const MOST_RACES: usize = 4_000_000;
@@ -79,7 +79,7 @@ impl<'a> Copies<'a> {
         let mut entries = Reader(&body);
         while !entries.is_empty() {
             let before = entries.0;
-            if let Entry::Shipment(payload, Some(record)) =
+            if let Entry::Record(payload, Some(record)) =
                 Entry::decode(&mut entries).unwrap_or_else(|Malformed| unreachable!("{OWN}"))
             {
                 self.count += 1;
@@ -91,7 +91,7 @@ impl<'a> Copies<'a> {
                 } else if self.races.contains(&id) {
                     if variant == Variant::EveryCopy {
                         let unique = [&self.count.to_be_bytes(), &payload[8..]].concat();
-                        shuffle::put_shipment(&mut out, &unique, Some(&record));
+                        shuffle::put_record(&mut out, &unique, Some(&record));
                     }
                     continue;
                 }

@@ -92,7 +92,6 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     let outcome = feed(plan, &mut offline, partitions, &mut output);
     drop(progress);
-    offline.env.batch.warnings.dedup();
     offline.env.batch.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     output.finish().and(outcome)
 }

@@ -78,6 +78,10 @@ pub fn assess(
     if is_replaying(control, &standstill) && entries(old) != entries(new) {
         obstacles.push(format!("a replay of dead letters is not finished\n  fix: {FINISH_FIRST}"));
     }
+    if standstill.checkpoints.values().any(|checkpoint| checkpoint.progress.backlog) && entries(old).0 != entries(new).0
+    {
+        obstacles.push(format!("a step is in the middle of a record that has many results\n  fix: {FINISH_FIRST}"));
+    }
     Ok(Assessment { edit, obstacles, standstill })
 }
 

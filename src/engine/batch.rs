@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use super::backlog::Queue;
+use super::layout::{Position, TaskId};
 use super::rows::Rows;
-use super::{Position, TaskId};
+use crate::model::notice::Notices;
 use crate::model::record::{Format, Headers};
 use crate::plan::{SinkId, StageId};
 
@@ -94,6 +96,9 @@ pub struct Batch {
     pub rejections: Vec<Rejection>,
     pub stop: Option<Stop>,
     pub warnings: Vec<String>,
+    pub(super) notices: Notices,
+    /// The backlog of the task at work. While there is any, nodes only add to it, so that nothing overtakes it.
+    pub(super) deferred: Queue,
 }
 
 impl Batch {
@@ -107,6 +112,8 @@ impl Batch {
             rejections: Vec::new(),
             stop: None,
             warnings: Vec::new(),
+            notices: Notices::default(),
+            deferred: Queue::new(),
         }
     }
 
@@ -132,6 +139,13 @@ impl Batch {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.bytes >= self.limit || self.stop.is_some()
+    }
+
+    /// Whether work must stop even in the middle of a record. The room past the limit lets a full transaction finish
+    /// its last record and its commit, so ordinary pipelines have no backlog.
+    #[inline]
+    pub fn must_suspend(&self) -> bool {
+        self.bytes > self.limit + self.limit / 2 || !self.deferred.is_empty() || self.stop.is_some()
     }
 
     pub fn bytes(&self) -> usize {

@@ -21,6 +21,9 @@ pub struct Counts {
     /// Tombstones that the component has no use for.
     #[serde(skip_serializing_if = "is_zero")]
     pub tombstones: u64,
+    /// Values of fields that a sink's table has no column for. Their records are among `out`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub left_out: u64,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -38,6 +41,7 @@ impl Counts {
             late: self.late.saturating_sub(earlier.late),
             set_aside: self.set_aside.saturating_sub(earlier.set_aside),
             tombstones: self.tombstones.saturating_sub(earlier.tombstones),
+            left_out: self.left_out.saturating_sub(earlier.left_out),
         }
     }
 }
@@ -51,5 +55,6 @@ impl std::ops::AddAssign for Counts {
         self.late += other.late;
         self.set_aside += other.set_aside;
         self.tombstones += other.tombstones;
+        self.left_out += other.left_out;
     }
 }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::emitter::{Emitter, Head};
+use super::backlog::{Deferred, Queue};
+use super::checkpoint::Progress;
+use super::component::Component;
+use super::env::Env;
 use super::kafka_sink::{self, Encoder};
-use super::node::{Keeper, Node, Work};
-use super::outbox::Outbox;
-use super::{Env, Layout, Progress, TaskId, outside};
+use super::layout::{Layout, TaskId};
+use super::node::{Keyed, Node, NodeOutput, Operator};
+use super::outside;
+use super::shuffle_sender::ShuffleSender;
 use crate::model::event_time::Watermark;
 use crate::plan::sink::SinkKind;
 use crate::plan::step::StepKind;
@@ -44,32 +48,29 @@ impl<'p> Graph<'p> {
         stores: &mut BTreeMap<String, Store>,
     ) -> Self {
         let stage = &plan.stages[id.stage];
-        let halves = |step| step::halves(plan, step, layout.salt).expect("the plan splits only stateful steps");
-        let mut keeper = |step: usize, back| {
+        let halves = |step| step::keyed(plan, step, layout.salt).expect("the plan splits only stateful steps");
+        let sender = |to| ShuffleSender::new(plan, layout, id, to, progress.catching_up);
+        let mut keyed = |step: usize, operator| {
             let store = stores.remove(&plan.steps[step].name).unwrap_or_default();
-            Keeper { back, store, watermark: Watermark::NONE, behind: true }
+            Keyed { operator, store, watermark: Watermark::NONE, is_behind: true }
         };
         let mut inputs = vec![Vec::new(); stage.nodes.len()];
         let mut nodes = Vec::new();
         for (index, edges) in stage.nodes.iter().enumerate() {
             edges.out.iter().for_each(|edge| inputs[edge.to].push((index, false)));
             edges.late.iter().for_each(|edge| inputs[edge.to].push((index, true)));
-            let work = match edges.role {
-                Role::Source(_) => Work::Source,
-                Role::Step(step) => step::transform(plan, step).map(Work::Transform).unwrap_or_else(|| {
-                    let (front, back) = halves(step);
-                    Work::InPlace(front, keeper(step, back))
+            let operator = match edges.role {
+                Role::Source(_) => Operator::Source,
+                Role::Step(step) => step::transform(plan, step).map(Operator::Transform).unwrap_or_else(|| {
+                    let (pre_shuffle, operator) = halves(step);
+                    Operator::InPlace(pre_shuffle, keyed(step, operator))
                 }),
-                Role::Send(step, to) => Work::Send {
-                    front: halves(step).0,
-                    outbox: Outbox::new(plan, layout, id, to),
-                    catching_up: progress.catching_up,
-                },
-                Role::Receive(step) => Work::Receive(keeper(step, halves(step).1)),
-                Role::Enqueue(_, to) => Work::Enqueue(Outbox::new(plan, layout, id, to)),
+                Role::Send(step, to) => Operator::Send { pre_shuffle: halves(step).0, sender: sender(to) },
+                Role::Receive(step) => Operator::Receive(keyed(step, halves(step).1)),
+                Role::Enqueue(_, to) => Operator::Enqueue(sender(to)),
                 Role::Sink(id) | Role::Deliver(id) => match &plan.sinks[id].kind {
-                    SinkKind::Kafka(sink) => Work::KafkaSink(Encoder::new(id, sink, &plan.sources)),
-                    other => Work::Outside(outside::Encoder::new(id, other)),
+                    SinkKind::Kafka(sink) => Operator::KafkaSink(Encoder::new(id, sink, &plan.sources)),
+                    other => Operator::Outside(outside::Encoder::new(id, other)),
                 },
             };
             let (name, drop_late) = match edges.role {
@@ -79,34 +80,69 @@ impl<'p> Graph<'p> {
                 }
                 Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id) => (&plan.sinks[id].name, false),
             };
-            let counts_key = plan.component(edges.role);
-            let head = Head {
+            let component_id = plan.component(edges.role);
+            let component = Component {
                 plan,
                 edges,
                 task: id,
                 side: Side::Left,
                 index,
                 name,
-                counts: progress.counts.get(&counts_key).copied().unwrap_or_default(),
-                counts_key,
+                counts: progress.counts.get(&component_id).copied().unwrap_or_default(),
+                id: component_id,
+                notices: Default::default(),
+                watermark_hold: Watermark::END,
                 drop_late,
                 readers_read_fields: edges.out.iter().any(|edge| reads_fields(plan, stage.nodes[edge.to].role)),
                 slots: Default::default(),
             };
             let passes_tombstones = passes_tombstones(plan, edges.role);
-            nodes.push(Node { head, work, passes_tombstones, input: Watermark::NONE, output: Watermark::NONE });
+            nodes.push(Node {
+                component,
+                operator,
+                passes_tombstones,
+                input_watermark: Watermark::NONE,
+                output_watermark: Watermark::NONE,
+                samples: 0,
+                next_sample: 0,
+            });
         }
-        let is_timed =
-            |node: &Node<'_>| matches!(node.work, Work::Send { .. } | Work::Enqueue(_)) || node.keeper().is_some();
+        let is_timed = |node: &Node<'_>| {
+            matches!(node.operator, Operator::Send { .. } | Operator::Enqueue(_)) || node.keyed().is_some()
+        };
         let timed = nodes.iter().rposition(is_timed).map_or(0, |last| last + 1);
         Self { nodes, inputs, timed }
     }
 
-    /// The work of the node at `index`, and where it sends what it gives.
+    /// The operator of the node at `index`, and where it sends what it gives.
     #[inline]
-    pub fn at<'a>(&'a mut self, index: usize, env: &'a mut Env) -> (&'a mut Work<'p>, Emitter<'a, 'p>) {
+    pub fn at<'a>(&'a mut self, index: usize, env: &'a mut Env) -> (&'a mut Operator<'p>, NodeOutput<'a, 'p>) {
         let (node, rest) = self.nodes[index..].split_first_mut().expect("the stage has this node");
-        (&mut node.work, Emitter { head: &mut node.head, rest, env })
+        (&mut node.operator, NodeOutput { component: &mut node.component, later: rest, env })
+    }
+
+    /// Goes on with work from the backlog.
+    pub fn resume(&mut self, deferred: &Deferred, env: &mut Env) {
+        let (node, later) = self.nodes[deferred.node..].split_first_mut().expect("the stage has this node");
+        if node.resume(deferred, later, env).is_err() {
+            node.component.halt_as_malformed(env);
+        }
+        // A step that suspends again has the same record, which may be large and is already stored.
+        let is_same = |again: &&mut Deferred| {
+            (again.node, again.work, &again.bytes) == (deferred.node, deferred.work, &deferred.bytes)
+        };
+        if let Some(again) = env.batch.deferred.back_mut().filter(is_same) {
+            again.row = deferred.row;
+        }
+    }
+
+    /// Holds each node's watermark back for the work that it has in `backlog`, and for no other.
+    pub fn hold_watermarks(&mut self, backlog: &Queue) {
+        self.nodes.iter_mut().for_each(|node| node.component.watermark_hold = Watermark::END);
+        for deferred in backlog {
+            let hold = &mut self.nodes[deferred.node].component.watermark_hold;
+            *hold = deferred.watermark.min(*hold);
+        }
     }
 
     #[inline]
@@ -115,7 +151,7 @@ impl<'p> Graph<'p> {
             let (before, rest) = self.nodes.split_at_mut(index);
             let fed = self.inputs[index]
                 .iter()
-                .map(|&(from, late)| if late { before[from].input } else { before[from].output });
+                .map(|&(from, late)| if late { before[from].input_watermark } else { before[from].output_watermark });
             let (node, rest) = rest.split_first_mut().expect("the stage has this node");
             node.advance(fed.min().unwrap_or(watermark), commit, rest, env);
         }

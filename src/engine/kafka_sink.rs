@@ -1,8 +1,8 @@
 //! Turns a record into a message for a Kafka sink's topic.
 
-use super::Env;
 use super::batch::{Message, Stop, Topic};
 use super::dead_letter::Reason;
+use super::env::Env;
 use crate::expr::{EvalError, Row};
 use crate::format::decode::Decoding;
 use crate::format::encode::Encoding;

@@ -1,61 +1,13 @@
 //! A dead letter as it is read back, and where it is fed in again.
 
-use serde::{Deserialize, Serialize};
-
-use super::dead_letter::{OFFSET, OMITTED, PARTITION, REASON, Reason, TICKET, TOPIC};
-use super::emitter::Head;
+use super::dead_letter::{OFFSET, OMITTED, PACKED_HEADERS, PARTITION, REASON, Reason, TICKET, TOPIC, Ticket};
+use super::layout::{Layout, TaskId};
 use super::rows::FirstTry;
-use super::shuffle::{format_code, format_of};
-use super::{Layout, TaskId};
+use super::shuffle::format_of;
 use crate::model::event_time::EventTime;
 use crate::model::record::{Headers, Origin, Record};
 use crate::model::wire::{Put, Reader};
 use crate::plan::{Plan, Side, SourceId};
-
-const VERSION: u32 = 1;
-
-/// What a replay needs to know beside the record, as JSON in a header.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Ticket<'a> {
-    version: u32,
-    /// Pipelines may share a dead-letter topic.
-    pipeline: &'a str,
-    stage: &'a str,
-    partition: i32,
-    component: &'a str,
-    /// Whether the record is one that the component took and did nothing with.
-    input: bool,
-    right: bool,
-    time: i64,
-    timestamp: Option<i64>,
-    /// Of the key and the value.
-    formats: [u8; 2],
-    /// Whether each is as its source's topic had it, and must be decoded again.
-    encoded: [bool; 2],
-    /// An `http` sink makes its idempotency key from this, so that the receiver sees one key for the record.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    first_try: Option<FirstTry>,
-}
-
-impl<'a> Ticket<'a> {
-    pub(super) fn new(record: &Record<'_>, head: &'a Head<'_>, is_input: bool, first_try: Option<FirstTry>) -> Self {
-        let is_own_result = record.origin.partition < 0 && record.origin.topic == head.name;
-        Self {
-            version: VERSION,
-            pipeline: &head.plan.name,
-            stage: &head.plan.stages[head.task.stage].name,
-            partition: head.task.partition,
-            component: &head.counts_key,
-            input: is_input && !(is_own_result && head.counts_key.starts_with("steps.")),
-            right: head.side == Side::Right,
-            time: record.time.0,
-            timestamp: record.timestamp,
-            formats: [record.key_format, record.format].map(format_code),
-            encoded: [record.original.key, record.original.value].map(|original| original.is_some()),
-            first_try,
-        }
-    }
-}
 
 /// Why a dead letter is not fed in again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +23,7 @@ impl Skip {
     pub fn why(self) -> &'static str {
         match self {
             Self::Late => "late, and would be late again",
-            Self::Omitted => "too large to be kept whole",
+            Self::Omitted => "too large to be kept whole, or with too many headers to be read",
             Self::NotInput => "a result that could not be computed, or a table's row with no key",
             Self::Gone => "from a source, step or sink that the file no longer has",
             Self::Foreign => "not from this pipeline",
@@ -84,6 +36,7 @@ pub struct Letter<'a> {
     /// As it reached its component, less its watermark.
     pub(super) record: Record<'a>,
     pub(super) side: Side,
+    pub(super) element: Vec<u8>,
     pub(super) first_try: Option<FirstTry>,
     /// The source that must decode its key, and its value.
     pub(super) decoders: [Option<SourceId>; 2],
@@ -101,7 +54,7 @@ impl<'a> Letter<'a> {
             let (partition, offset) = (text(PARTITION)?.parse().ok()?, text(OFFSET)?.parse().ok()?);
             let [key_format, format] = ticket.formats.map(|code| format_of(code).ok());
             Some(Record {
-                headers: own,
+                headers: notes.last(PACKED_HEADERS.as_bytes()).map_or(own, Headers),
                 key_format: key_format?,
                 format: format?,
                 timestamp: ticket.timestamp,
@@ -110,8 +63,9 @@ impl<'a> Letter<'a> {
                 ..*message
             })
         };
-        let record =
-            record().filter(|_| ticket.version == VERSION && ticket.pipeline == plan.name).ok_or(Skip::Foreign)?;
+        let record = record()
+            .filter(|_| ticket.version == Ticket::VERSION && ticket.pipeline == plan.name)
+            .ok_or(Skip::Foreign)?;
         let skips = [
             (text(REASON) == Some(Reason::Late.name()), Skip::Late),
             (text(OMITTED).is_some(), Skip::Omitted),
@@ -124,7 +78,15 @@ impl<'a> Letter<'a> {
         let source = plan.sources.iter().position(|source| source.topic == record.origin.topic).ok_or(Skip::Gone);
         let [key, value] = ticket.encoded.map(|is_encoded| is_encoded.then_some(source).transpose());
         let side = if ticket.right { Side::Right } else { Side::Left };
-        Ok(Self { record, side, first_try: ticket.first_try, decoders: [key?, value?], task, node })
+        Ok(Self {
+            record,
+            side,
+            element: ticket.element,
+            first_try: ticket.first_try,
+            decoders: [key?, value?],
+            task,
+            node,
+        })
     }
 }
 

@@ -8,6 +8,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::batch::{Message, Topic};
 use crate::model::event_time::{EventTime, WallTime};
 
+const BATCH_HEADER_BYTES: usize = 128;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
     /// For each sink. One that is missing has no limits.
@@ -15,6 +17,8 @@ pub struct Limits {
     pub dead_letter: TopicLimits,
     /// The fingerprints of messages that passed the checks here and that the broker still refused.
     pub refused: BTreeSet<u64>,
+    /// Whether a message has been turned down since the driver last read the limits, which may have been raised.
+    pub need_refresh: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,26 +42,48 @@ pub fn fingerprint(message: &Message<'_>) -> u64 {
     parts.iter().fold(topic ^ message.timestamp.unwrap_or(0) as u64, |hash, part| xxh3_64_with_seed(part, hash))
 }
 
+/// A topic's limit is on a compressed batch, in which a large message is alone. This packs blocks as librdkafka does.
+/// Where the estimate is too low, the broker refuses the message, and it joins [`Limits::refused`].
+#[cold]
+fn compressed_size(message: &Message<'_>) -> usize {
+    let parts = [message.key.unwrap_or_default(), message.value.unwrap_or_default(), message.headers.0];
+    let blocks = parts.into_iter().flat_map(|part| part.chunks(64 << 10));
+    BATCH_HEADER_BYTES + blocks.map(|block| 4 + lz4_flex::block::compress(block).len().min(block.len())).sum::<usize>()
+}
+
 impl Limits {
-    /// Takes the topics' limits from `fresh`, and keeps what was learnt from refusals.
-    pub fn learn(&mut self, fresh: Self) {
-        (self.sinks, self.dead_letter) = (fresh.sinks, fresh.dead_letter);
+    /// Takes the topics' limits from `fresh`, and says whether they changed. If so, past refusals no longer hold.
+    pub fn learn(&mut self, fresh: Self) -> bool {
+        let changed = (&self.sinks, self.dead_letter) != (&fresh.sinks, fresh.dead_letter);
+        let refused = if changed { BTreeSet::new() } else { std::mem::take(&mut self.refused) };
+        *self = Self { refused, ..fresh };
+        changed
     }
 
     /// Says why the broker would refuse a message, if it would.
     #[inline]
-    pub fn check(&self, message: &Message<'_>, now: WallTime) -> Result<(), String> {
+    pub fn check(&mut self, message: &Message<'_>, now: WallTime) -> Result<(), String> {
+        self.judge(message, now).inspect_err(|_| self.need_refresh = true)
+    }
+
+    #[inline]
+    fn judge(&self, message: &Message<'_>, now: WallTime) -> Result<(), String> {
+        if message.headers.are_too_many() {
+            return Err("the record has more than 100,000 headers, which librdkafka's consumers cannot read".into());
+        }
         let limits = match message.topic {
             Topic::Sink(sink) => self.sinks.get(sink),
             _ => Some(&self.dead_letter),
         };
         let Some(limits) = limits else { return Ok(()) };
-        // The limit is on a compressed batch: its header, and what compression adds to bytes that will not shrink.
-        let size = message.size() + message.size() / 4_096 + 128;
-        if size > limits.max_bytes {
+        // Compression adds a little to bytes that will not shrink.
+        if message.size() + message.size() / 4_096 + BATCH_HEADER_BYTES > limits.max_bytes
+            && let size = compressed_size(message)
+            && size > limits.max_bytes
+        {
             let most = limits.max_bytes;
             return Err(format!(
-                "the record needs {size} bytes and the topic takes {most}; raise its max.message.bytes"
+                "the record needs {size} bytes when compressed and the topic takes {most}; raise its max.message.bytes"
             ));
         }
         if limits.compacted && message.key.is_none() {

@@ -1,143 +1,317 @@
-//! One source, step or sink within a task: what it does with a record, and with a watermark.
+//! One source, step or sink within a task: what it does with a record and with a watermark, and how its results reach
+//! the nodes that read it.
 
-use super::emitter::{Emitter, Head};
-use super::kafka_sink::Encoder;
-use super::outbox::Outbox;
-use super::shuffle::Entry;
-use super::{Env, outside};
+use std::fmt::Display;
+
+use super::backlog::{Deferred, Work};
+use super::component::Component;
+use super::dead_letter::Reason;
+use super::env::Env;
+use super::shuffle::{self, Entry};
+use super::shuffle_sender::ShuffleSender;
+use super::{kafka_sink, outside};
 use crate::expr::Row;
+use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
-use crate::model::record::{Origin, Record};
-use crate::plan::Side;
+use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
+use crate::model::wire::{Malformed, Reader};
+use crate::plan::{Edge, Side, StepId};
 use crate::state::Store;
-use crate::step::{Back, Front, Output, Shipment, Shipper, StepError, Transform};
+use crate::step::lookup::Table;
+use crate::step::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError, Transform};
 
-/// How many times a byte of changed state counts against a transaction's size. Beside its changes, a commit
-/// holds up to twice as many bytes of other rows, which it copies to shorten the changelog.
-const STATE_WEIGHT: usize = 2;
+/// A step inspects the first thousand records that a task gives it after a restore, and then one in this many. It is
+/// a prime, so that the sample does not fall in step with a pattern in the input.
+const SAMPLE_INTERVAL: u64 = 1_021;
 
 pub struct Node<'p> {
-    pub head: Head<'p>,
-    pub work: Work<'p>,
+    pub component: Component<'p>,
+    pub operator: Operator<'p>,
     /// Whether a tombstone goes on to its readers, or is skipped.
     pub passes_tombstones: bool,
-    /// The lowest watermark among its inputs, and its own.
-    pub input: Watermark,
-    pub output: Watermark,
+    pub input_watermark: Watermark,
+    pub output_watermark: Watermark,
+    /// How many records it has inspected since the restore, and after how many taken it inspects the next.
+    pub samples: u64,
+    pub next_sample: u64,
 }
 
-pub enum Work<'p> {
+pub enum Operator<'p> {
     /// The task itself feeds a source's readers.
     Source,
     Transform(Box<dyn Transform + 'p>),
     Send {
-        front: Box<dyn Front + 'p>,
-        outbox: Outbox<'p>,
-        catching_up: bool,
+        pre_shuffle: Box<dyn PreShuffle + 'p>,
+        sender: ShuffleSender<'p>,
     },
-    Receive(Keeper<'p>),
-    InPlace(Box<dyn Front + 'p>, Keeper<'p>),
-    KafkaSink(Encoder<'p>),
+    Receive(Keyed<'p>),
+    InPlace(Box<dyn PreShuffle + 'p>, Keyed<'p>),
+    KafkaSink(kafka_sink::Encoder<'p>),
     /// Puts records in a sink's outbox. The sink's expressions are evaluated when they are taken out.
-    Enqueue(Outbox<'p>),
+    Enqueue(ShuffleSender<'p>),
     Outside(outside::Encoder<'p>),
 }
 
-/// The back half of a step, with its state.
-pub struct Keeper<'p> {
-    pub back: Box<dyn Back + 'p>,
+impl<'p> Node<'p> {
+    pub fn take(&mut self, side: Side, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
+        if !env.batch.deferred.is_empty() {
+            return self.defer(side, row.record, None, env);
+        }
+        self.component.counts.taken += 1;
+        if self.component.counts.taken > self.next_sample {
+            self.inspect(side, row, later, env);
+        }
+        let (out, watermark) = (&mut NodeOutput { component: &mut self.component, later, env }, self.input_watermark);
+        let outcome = match &mut self.operator {
+            Operator::KafkaSink(encoder) => {
+                return match encoder.write(row, out.env) {
+                    Ok(()) => out.component.counts.out += 1,
+                    Err((reason, error)) => out.component.set_aside(row.record, reason, &error, out.env),
+                };
+            }
+            _ if row.record.value.is_none() && !outside::takes_tombstone(out.component, row.record) => {
+                return if self.passes_tombstones { out.pass(row) } else { out.component.counts.tombstones += 1 };
+            }
+            Operator::Enqueue(sender) => return sender.enqueue(row.record, &mut out.env.batch),
+            Operator::Outside(encoder) => return encoder.take(row, out.component, out.env),
+            Operator::Transform(step) => step.apply(row, out),
+            Operator::Send { pre_shuffle, sender } => {
+                pre_shuffle.take(side, row, &mut sender.writer(watermark, &mut out.env.batch))
+            }
+            Operator::InPlace(pre_shuffle, keyed) => {
+                pre_shuffle.take(side, row, &mut InPlace { keyed, out, watermark })
+            }
+            Operator::Source | Operator::Receive(_) => unreachable!("no edge points to the first node of a stage"),
+        };
+        if let Err(error) = outcome {
+            self.handle_error(side, row, error, later, env);
+        }
+    }
+
+    #[cold]
+    fn inspect(&mut self, side: Side, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
+        self.samples += 1;
+        self.next_sample = self.component.counts.taken + if self.samples < 1_000 { 0 } else { SAMPLE_INTERVAL - 1 };
+        let notices = match &self.operator {
+            _ if row.record.value.is_none() => return,
+            Operator::Transform(step) => {
+                step.inspect(row, &mut NodeOutput { component: &mut self.component, later, env })
+            }
+            Operator::Send { pre_shuffle, .. } | Operator::InPlace(pre_shuffle, _) => pre_shuffle.inspect(side, row),
+            _ => return,
+        };
+        notices.into_iter().for_each(|notice| self.component.notify(notice, env));
+    }
+
+    #[cold]
+    fn handle_error(&mut self, side: Side, row: Row<'_>, error: StepError, later: &mut [Node<'p>], env: &mut Env) {
+        let component = &mut self.component;
+        component.side = side;
+        match error {
+            StepError::Late if component.edges.late.is_empty() => component.set_aside_late(row.record, env),
+            StepError::Late => {
+                component.counts.late += 1;
+                forward(&component.edges.late, component.index, later, row, env);
+            }
+            StepError::Bad(error) => component.set_aside(row.record, Reason::Expression, &error, env),
+            StepError::Malformed => component.halt_as_malformed(env),
+            StepError::OutputFull(cursor) => self.defer(side, row.record, Some(cursor), env),
+        }
+    }
+
+    #[cold]
+    fn defer(&mut self, side: Side, record: &Record<'_>, cursor: Option<Vec<u8>>, env: &mut Env) {
+        let (work, mut bytes) = (if side == Side::Left { Work::Record } else { Work::RightRecord }, Vec::new());
+        shuffle::put_record(&mut bytes, &[], Some(record));
+        self.component.defer(work, bytes, cursor, self.input_watermark, env);
+    }
+
+    /// Goes on with work from the backlog.
+    pub fn resume(&mut self, deferred: &Deferred, later: &mut [Node<'p>], env: &mut Env) -> Result<(), Malformed> {
+        let (out, cursor) =
+            (&mut NodeOutput { component: &mut self.component, later, env }, deferred.cursor.as_deref());
+        match (deferred.work, &mut self.operator, Entry::decode(&mut Reader(&deferred.bytes))) {
+            (Work::Flush, Operator::Receive(keyed) | Operator::InPlace(_, keyed), _) => keyed.flush(out),
+            (
+                Work::ShuffleRecord,
+                Operator::Receive(keyed) | Operator::InPlace(_, keyed),
+                Ok(Entry::Record(payload, record)),
+            ) => {
+                keyed.receive(ShuffleRecord { payload, record: record.as_ref(), cursor }, out);
+            }
+            (Work::Record | Work::RightRecord, operator, Ok(Entry::Record(_, Some(record)))) => {
+                let side = if deferred.work == Work::Record { Side::Left } else { Side::Right };
+                // Only a value that no reader looks into can fail this, since any other has been scanned before.
+                let mut slots = Slots::default();
+                _ = record.value.map(|value| out.component.plan.fields.scan(value, record.format, &mut slots));
+                let row = Row { record: &record, slots: &slots };
+                let (Operator::Transform(step), Some(cursor)) = (operator, cursor) else {
+                    self.take(side, row, later, env);
+                    return Ok(());
+                };
+                if let Err(error) = step.resume(row, cursor, out) {
+                    self.handle_error(side, row, error, later, env);
+                }
+            }
+            _ => return Err(Malformed),
+        }
+        Ok(())
+    }
+
+    /// Moves the node's watermark, and does what that makes due. Before a `commit`, it also gives all that it holds.
+    #[inline]
+    pub fn advance(&mut self, watermark: Watermark, commit: bool, later: &mut [Node<'p>], env: &mut Env) {
+        let watermark = watermark.min(self.component.watermark_hold);
+        let out = &mut NodeOutput { component: &mut self.component, later, env };
+        self.input_watermark = watermark;
+        self.output_watermark = match &mut self.operator {
+            Operator::Send { pre_shuffle, sender } => {
+                release(&mut **pre_shuffle, commit, &mut sender.writer(watermark, &mut out.env.batch));
+                if commit {
+                    sender.flush(&mut out.env.batch);
+                }
+                watermark
+            }
+            Operator::Receive(keyed) => keyed.advance(watermark, commit, out),
+            Operator::InPlace(pre_shuffle, keyed) => {
+                release(&mut **pre_shuffle, commit, &mut InPlace { keyed, out, watermark });
+                keyed.advance(keyed.watermark, commit, out)
+            }
+            Operator::Enqueue(sender) if commit => {
+                // Nothing past an outbox waits for a watermark, but a drain looks for the end of time in every stage.
+                if watermark == Watermark::END {
+                    sender.watermark = watermark;
+                }
+                sender.flush(&mut out.env.batch);
+                watermark
+            }
+            _ => watermark,
+        };
+    }
+
+    pub fn keyed(&self) -> Option<&Keyed<'p>> {
+        match &self.operator {
+            Operator::Receive(keyed) | Operator::InPlace(_, keyed) => Some(keyed),
+            _ => None,
+        }
+    }
+
+    pub fn store(&mut self) -> Option<(&'p str, &mut Store)> {
+        match &mut self.operator {
+            Operator::Receive(keyed) | Operator::InPlace(_, keyed) => Some((self.component.name, &mut keyed.store)),
+            _ => None,
+        }
+    }
+}
+
+/// Lets the watermark through, unless records are held and no commit is near.
+#[inline]
+fn release(pre_shuffle: &mut dyn PreShuffle, commit: bool, writer: &mut dyn ShuffleWriter) {
+    if commit {
+        pre_shuffle.flush(writer);
+    }
+    if !pre_shuffle.is_holding() {
+        writer.forward_watermark();
+    }
+}
+
+/// A keyed operator with its state.
+pub struct Keyed<'p> {
+    pub operator: Box<dyn KeyedOperator + 'p>,
     pub store: Store,
     pub watermark: Watermark,
-    /// Whether work that is due at `watermark` was left for a later transaction.
-    pub behind: bool,
+    /// Whether timers that are due at `watermark` were left for a later transaction.
+    pub is_behind: bool,
 }
 
-impl Keeper<'_> {
-    pub fn foresee(&mut self, entries: &[Entry<'_>]) {
+impl Keyed<'_> {
+    pub fn prefetch(&mut self, entries: &[Entry<'_>]) {
         for entry in entries {
-            if let Entry::Shipment(payload, _) = entry {
-                self.back.foresee(payload, &mut self.store);
+            if let Entry::Record(payload, _) = entry {
+                self.operator.prefetch(payload, &mut self.store);
             }
         }
-        self.store.expect_no_more();
+        self.store.start_prefetching();
     }
 
     #[inline]
-    pub fn receive(&mut self, shipment: Shipment<'_>, out: &mut Emitter<'_, '_>) {
-        self.store.warm_next();
-        let before = self.store.changed_bytes();
-        if let Err(error) = self.back.receive(shipment, &mut self.store, out) {
-            let origin = Origin { topic: out.head.name, partition: -1, offset: -1 };
-            let note = br#"{"semel":"records of an added partition that were already combined"}"#;
-            out.refuse_for_good(
-                shipment.record.unwrap_or(&Record { value: Some(note), origin, ..Record::default() }),
-                error,
-            );
+    pub fn receive(&mut self, received: ShuffleRecord<'_>, out: &mut NodeOutput<'_, '_>) {
+        if out.must_suspend() {
+            return self.defer(received, received.cursor.map(Vec::from), out);
         }
-        out.env.batch.charge(STATE_WEIGHT * self.store.changed_bytes().saturating_sub(before));
+        self.store.prefetch_next();
+        let outcome = self.operator.receive(received, &mut self.store, out);
+        out.charge(self.store.take_cost());
+        if let Err(error) = outcome {
+            self.handle_error(received, error, out);
+        }
     }
 
+    #[cold]
+    fn handle_error(&self, received: ShuffleRecord<'_>, error: StepError, out: &mut NodeOutput<'_, '_>) {
+        let origin = Origin { topic: out.component.name, partition: -1, offset: -1 };
+        let note = br#"{"semel":"records of an added partition that were already combined"}"#;
+        let record = received.record.copied().unwrap_or(Record { value: Some(note), origin, ..Record::default() });
+        match error {
+            // The readers of `STEP.late` are before the shuffle, and out of reach.
+            StepError::Late => out.component.set_aside_late(&record, out.env),
+            StepError::Bad(error) => out.component.set_aside(&record, Reason::Expression, &error, out.env),
+            StepError::Malformed => out.component.halt_as_malformed(out.env),
+            StepError::OutputFull(cursor) => self.defer(received, Some(cursor), out),
+        }
+    }
+
+    #[cold]
+    fn defer(&self, received: ShuffleRecord<'_>, cursor: Option<Vec<u8>>, out: &mut NodeOutput<'_, '_>) {
+        let mut bytes = Vec::new();
+        shuffle::put_record(&mut bytes, received.payload, received.record);
+        out.component.defer(Work::ShuffleRecord, bytes, cursor, self.watermark, out.env);
+    }
+
+    /// Gives the output watermark.
     #[inline]
-    fn advance(&mut self, watermark: Watermark, commit: bool, out: &mut Emitter<'_, '_>) {
-        if !(commit || self.behind || watermark > self.watermark) {
-            return;
+    fn advance(&mut self, watermark: Watermark, commit: bool, out: &mut NodeOutput<'_, '_>) -> Watermark {
+        if commit || self.is_behind || watermark > self.watermark {
+            self.watermark = self.watermark.max(watermark);
+            match self.operator.advance(self.watermark, &mut self.store, out) {
+                Ok(is_done) => self.is_behind = !is_done,
+                Err(Malformed) => out.component.halt_as_malformed(out.env),
+            }
         }
-        self.watermark = self.watermark.max(watermark);
-        let outcome = self.back.advance(self.watermark, &mut self.store, out).and_then(|done| {
-            self.behind = !done;
-            if commit { self.back.flush(&mut self.store, out) } else { Ok(()) }
-        });
-        if outcome.is_err() {
-            out.malformed();
+        if commit {
+            self.flush(out);
         }
+        self.operator.output_watermark()
+    }
+
+    fn flush(&mut self, out: &mut NodeOutput<'_, '_>) {
+        match self.operator.flush(&mut self.store, out) {
+            Ok(true) => {}
+            Ok(false) => out.component.defer(Work::Flush, Vec::new(), None, Watermark::END, out.env),
+            Err(Malformed) => out.component.halt_as_malformed(out.env),
+        }
+        out.charge(self.store.take_cost());
     }
 }
 
-/// Ships through a shuffle topic.
-struct Remote<'a, 'p> {
-    outbox: &'a mut Outbox<'p>,
-    env: &'a mut Env,
+/// Writes straight to a keyed operator in the same task.
+struct InPlace<'a, 'b, 'p> {
+    keyed: &'a mut Keyed<'p>,
+    out: &'a mut NodeOutput<'b, 'p>,
     watermark: Watermark,
-    catching_up: bool,
 }
 
-impl Shipper for Remote<'_, '_> {
-    #[inline]
-    fn ship(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>) {
-        self.outbox.ship(route, payload, record, &mut self.env.batch);
+impl ShuffleWriter for InPlace<'_, '_, '_> {
+    fn write(&mut self, _: u64, payload: &[u8], record: Option<&Record<'_>>) {
+        self.keyed.receive(ShuffleRecord { payload, record, cursor: None }, self.out);
     }
 
-    fn promise(&mut self) {
-        self.outbox.promised = self.watermark;
+    fn forward_watermark(&mut self) {
+        self.keyed.advance(self.watermark.min(self.out.component.watermark_hold), false, self.out);
     }
 
     fn would_close(&self, end: i64) -> bool {
-        self.outbox.promised.0 < end && end <= self.watermark.0
-    }
-
-    fn is_catching_up(&self) -> bool {
-        self.catching_up
-    }
-}
-
-/// Ships straight to a back half in the same task.
-struct Direct<'a, 'b, 'p> {
-    keeper: &'a mut Keeper<'p>,
-    out: &'a mut Emitter<'b, 'p>,
-    watermark: Watermark,
-}
-
-impl Shipper for Direct<'_, '_, '_> {
-    fn ship(&mut self, _: u64, payload: &[u8], record: Option<&Record<'_>>) {
-        self.keeper.receive(Shipment { payload, record }, self.out);
-    }
-
-    fn promise(&mut self) {
-        self.keeper.advance(self.watermark, false, self.out);
-    }
-
-    fn would_close(&self, end: i64) -> bool {
-        self.keeper.watermark.0 < end && end <= self.watermark.0
+        self.keyed.watermark.0 < end && end <= self.watermark.0
     }
 
     fn is_catching_up(&self) -> bool {
@@ -145,97 +319,73 @@ impl Shipper for Direct<'_, '_, '_> {
     }
 }
 
-/// Lets the watermark through, unless records are held and no commit is near.
+/// Carries one node's results to the nodes that read it.
+pub struct NodeOutput<'a, 'p> {
+    pub component: &'a mut Component<'p>,
+    /// The nodes after this one.
+    pub later: &'a mut [Node<'p>],
+    pub env: &'a mut Env,
+}
+
 #[inline]
-fn release(front: &mut dyn Front, commit: bool, shipper: &mut dyn Shipper) {
-    if commit {
-        front.flush(shipper);
-    }
-    if !front.is_holding() {
-        shipper.promise();
+fn forward(edges: &[Edge], from: usize, later: &mut [Node<'_>], row: Row<'_>, env: &mut Env) {
+    for edge in edges {
+        let (node, later) = later[edge.to - from - 1..].split_first_mut().expect("an edge points to a later node");
+        node.take(edge.side, row, later, env);
     }
 }
 
-impl<'p> Node<'p> {
-    pub fn take(&mut self, side: Side, row: Row<'_>, rest: &mut [Node<'p>], env: &mut Env) {
-        self.head.counts.taken += 1;
-        let (out, watermark) = (&mut Emitter { head: &mut self.head, rest, env }, self.input);
-        let outcome: Result<(), StepError> = match &mut self.work {
-            Work::KafkaSink(encoder) => {
-                return match encoder.write(row, out.env) {
-                    Ok(()) => out.head.counts.out += 1,
-                    Err((reason, error)) => out.set_aside(row.record, reason, &error),
-                };
-            }
-            _ if row.record.value.is_none() && !outside::takes_tombstone(out.head, row.record) => {
-                return if self.passes_tombstones { out.pass(row) } else { out.head.counts.tombstones += 1 };
-            }
-            Work::Enqueue(outbox) => return outbox.enqueue(row.record, &mut out.env.batch),
-            Work::Outside(encoder) => return encoder.take(row, out),
-            Work::Transform(step) => step.apply(row, out),
-            Work::Send { front, outbox, catching_up } => {
-                front.take(side, row, &mut Remote { outbox, env: out.env, watermark, catching_up: *catching_up })
-            }
-            Work::InPlace(front, keeper) => front.take(side, row, &mut Direct { keeper, out, watermark }),
-            Work::Source | Work::Receive(_) => unreachable!("no edge points to the first node of a stage"),
-        };
-        if let Err(error) = outcome {
-            out.head.side = side;
-            out.refuse(row, error);
-        }
-    }
-
-    /// Moves the node's watermark, and does what that makes due. Before a `commit`, it also gives all that it holds.
+impl Output for NodeOutput<'_, '_> {
     #[inline]
-    pub fn advance(&mut self, watermark: Watermark, commit: bool, rest: &mut [Node<'p>], env: &mut Env) {
-        self.input = watermark;
-        let out = &mut Emitter { head: &mut self.head, rest, env };
-        self.output = match &mut self.work {
-            Work::Send { front, outbox, catching_up } => {
-                release(
-                    &mut **front,
-                    commit,
-                    &mut Remote { outbox, env: out.env, watermark, catching_up: *catching_up },
-                );
-                if commit {
-                    outbox.seal(&mut out.env.batch);
-                }
-                watermark
-            }
-            Work::Receive(keeper) => {
-                keeper.advance(watermark, commit, out);
-                keeper.back.promise()
-            }
-            Work::InPlace(front, keeper) => {
-                release(&mut **front, commit, &mut Direct { keeper, out, watermark });
-                keeper.advance(keeper.watermark, commit, out);
-                keeper.back.promise()
-            }
-            Work::Enqueue(outbox) => {
-                // Nothing past an outbox waits for a watermark, but a drain looks for the end of time in every stage.
-                if commit {
-                    if watermark == Watermark::END {
-                        outbox.promised = watermark;
-                    }
-                    outbox.seal(&mut out.env.batch);
-                }
-                watermark
-            }
-            Work::Source | Work::Transform(_) | Work::KafkaSink(_) | Work::Outside(_) => watermark,
-        };
+    fn pass(&mut self, row: Row<'_>) {
+        self.component.counts.out += 1;
+        forward(&self.component.edges.out, self.component.index, self.later, row, self.env);
     }
 
-    pub fn keeper(&self) -> Option<&Keeper<'p>> {
-        match &self.work {
-            Work::Receive(keeper) | Work::InPlace(_, keeper) => Some(keeper),
-            _ => None,
+    #[inline]
+    fn emit(&mut self, record: &Record<'_>) {
+        let size = record.size();
+        if size > MAX_RECORD_BYTES {
+            return self.reject(record, &format_args!("the result has {size} bytes, and the limit is 16 MiB"));
         }
+        let component = &mut *self.component;
+        if let Some(value) = record.value.filter(|_| component.readers_read_fields)
+            && let Err(error) = component.plan.fields.scan(value, record.format, &mut component.slots)
+        {
+            return self.reject(record, &error);
+        }
+        component.counts.out += 1;
+        forward(&component.edges.out, component.index, self.later, Row { record, slots: &component.slots }, self.env);
     }
 
-    pub fn store(&mut self) -> Option<(&'p str, &mut Store)> {
-        match &mut self.work {
-            Work::Receive(keeper) | Work::InPlace(_, keeper) => Some((self.head.name, &mut keeper.store)),
-            _ => None,
-        }
+    fn reject(&mut self, record: &Record<'_>, error: &dyn Display) {
+        self.component.set_aside_as(record, false, Reason::Expression, error, self.env);
+    }
+
+    fn count_filtered(&mut self) {
+        self.component.counts.filtered += 1;
+    }
+
+    fn count_repeated(&mut self) {
+        self.component.counts.repeated += 1;
+    }
+
+    #[inline]
+    fn charge(&mut self, bytes: usize) {
+        self.env.batch.charge(bytes);
+    }
+
+    fn is_full(&mut self, store: &mut Store) -> bool {
+        self.charge(store.take_cost());
+        self.env.batch.is_full() || !self.env.batch.deferred.is_empty()
+    }
+
+    #[inline]
+    fn must_suspend(&self) -> bool {
+        self.env.batch.must_suspend()
+    }
+
+    fn table(&mut self, step: StepId) -> &mut Table {
+        self.env.tables.get(step)
     }
 }

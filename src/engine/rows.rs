@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::layout::{Position, TaskId};
 use super::shuffle::{self, Entry};
-use super::{Position, TaskId};
 use crate::model::record::Record;
 use crate::model::wire::{Put, Reader};
 use crate::plan::SinkId;
@@ -67,7 +67,7 @@ impl Rows {
         packed.put_int(position.offset);
         packed.put_uint(position.entry.into());
         packed.put_bytes(&Replay::encode(self.replay));
-        shuffle::put_shipment(packed, payload, Some(record));
+        shuffle::put_record(packed, payload, Some(record));
         packed.len() - before
     }
 
@@ -82,7 +82,7 @@ impl Rows {
         std::iter::from_fn(|| {
             let position = Position { offset: reader.int().ok()?, entry: reader.uint().ok()? as u32 };
             let replay = Replay::decode(reader.bytes().ok()?);
-            let Ok(Entry::Shipment(payload, Some(record))) = Entry::decode(&mut reader) else { return None };
+            let Ok(Entry::Record(payload, Some(record))) = Entry::decode(&mut reader) else { return None };
             Some(SinkRow { payload, record, position, replay })
         })
         .collect()

@@ -1,13 +1,13 @@
 //! The layout of a message on a shuffle topic.
 //!
-//! A header says who sent it and for which stage. The body packs many entries: shipments, and the watermarks that
+//! A header says who sent it and for which stage. The body packs many entries: records, and the watermarks that
 //! follow them. A body too long for one message is cut into parts. Each message ends in a checksum, since steps
-//! trust what is shipped to them, and anyone may write to a topic.
+//! trust what they receive, and anyone may write to a topic.
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::model::event_time::{EventTime, Watermark};
-use crate::model::record::{Format, Headers, Origin, Original, Record};
+use crate::model::record::{ElementPath, Format, Headers, Origin, Original, Record};
 use crate::model::wire::{Malformed, Put, Reader};
 
 pub const VERSION: u8 = 1;
@@ -74,11 +74,12 @@ pub fn unseal(message: &[u8]) -> Result<Reader<'_>, Malformed> {
 
 pub enum Entry<'a> {
     Watermark(Watermark),
-    Shipment(&'a [u8], Option<Record<'a>>),
+    /// A step's payload, and the record if the step needs it.
+    Record(&'a [u8], Option<Record<'a>>),
 }
 
 /// Whether a message holds anything but watermarks.
-pub fn has_shipments(message: &[u8]) -> bool {
+pub fn has_records(message: &[u8]) -> bool {
     let is_bare = || -> Result<bool, Malformed> {
         let mut body = unseal(message)?;
         let header = Header::decode(&mut body)?;
@@ -97,7 +98,7 @@ pub fn put_watermark(out: &mut Vec<u8>, watermark: Watermark) {
 }
 
 #[inline]
-pub fn put_shipment(out: &mut Vec<u8>, payload: &[u8], record: Option<&Record<'_>>) {
+pub fn put_record(out: &mut Vec<u8>, payload: &[u8], record: Option<&Record<'_>>) {
     out.push(if record.is_some() { PAYLOAD_AND_RECORD } else { PAYLOAD });
     out.put_bytes(payload);
     let Some(record) = record else { return };
@@ -120,6 +121,7 @@ pub fn put_shipment(out: &mut Vec<u8>, payload: &[u8], record: Option<&Record<'_
         out.put_optional(original.value);
         out.push(format_code(original.format));
     }
+    record.element.encode(out);
 }
 
 impl<'a> Entry<'a> {
@@ -127,8 +129,8 @@ impl<'a> Entry<'a> {
     pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         match reader.byte()? {
             WATERMARK => Ok(Self::Watermark(Watermark(reader.int()?))),
-            PAYLOAD => Ok(Self::Shipment(reader.bytes()?, None)),
-            PAYLOAD_AND_RECORD => Ok(Self::Shipment(reader.bytes()?, Some(record(reader)?))),
+            PAYLOAD => Ok(Self::Record(reader.bytes()?, None)),
+            PAYLOAD_AND_RECORD => Ok(Self::Record(reader.bytes()?, Some(record(reader)?))),
             _ => Err(Malformed),
         }
     }
@@ -153,6 +155,7 @@ fn record<'a>(reader: &mut Reader<'a>) -> Result<Record<'a>, Malformed> {
             0 => Original::default(),
             _ => Original { key: reader.optional()?, value: reader.optional()?, format: format_of(reader.byte()?)? },
         },
+        element: ElementPath::decode(reader)?,
     })
 }
 

@@ -6,10 +6,10 @@ use crate::format::decode::{Decoder, Decoding, Schemas, Undecoded, behind_prefix
 use crate::format::fields::{Fields, Slots};
 use crate::format::{self, DecodeError};
 use crate::model::event_time::{EventTime, WallTime, Watermark};
-use crate::model::record::{Format, MAX_RECORD_BYTES, Record};
+use crate::model::record::{Format, Headers, MAX_RECORD_BYTES, Record};
 use crate::plan::Source;
 
-pub struct Reading {
+pub struct Timing {
     /// The watermark that the record stands for. A tombstone with no time stands for none.
     pub watermark: Watermark,
     /// Its time had no offset, and the file names no `time_zone`.
@@ -38,12 +38,17 @@ pub fn read<'a>(
     (decoders, slots): (&'a mut Decoders, &mut Slots),
     schemas: &mut Schemas,
     now: WallTime,
-) -> Result<Reading, Unread> {
+) -> Result<Timing, Unread> {
     (record.format, record.key_format) = (source.format, source.key_format);
     record.time = EventTime(record.timestamp.unwrap_or(now.0).min(now.plus(source.max_ahead).0));
     let mut decode = |decoders: &'a mut Decoders| {
         if record.size() > MAX_RECORD_BYTES {
             return Err(Undecoded::Bad(format!("the record has {} bytes, and the limit is 16 MiB", record.size())));
+        }
+        if record.headers == Headers::UNREADABLE {
+            return Err(Undecoded::Bad(
+                "the record has more than 100,000 headers, which librdkafka cannot read".into(),
+            ));
         }
         decode_key(source, record, &mut decoders.key, schemas)?;
         decode_value((source, fields), record, (&mut decoders.value, slots), schemas)
@@ -55,12 +60,12 @@ pub fn read<'a>(
     match event_time(source, Row { record, slots }, now) {
         Ok((time, assumed_zone)) => {
             record.time = time;
-            Ok(Reading {
+            Ok(Timing {
                 watermark: Watermark(time.0 - source.out_of_orderness),
                 assumed_utc: assumed_zone && !source.has_time_zone,
             })
         }
-        Err(_) if record.value.is_none() => Ok(Reading { watermark: Watermark::NONE, assumed_utc: false }),
+        Err(_) if record.value.is_none() => Ok(Timing { watermark: Watermark::NONE, assumed_utc: false }),
         Err(error) => Err(Unread::Bad(Reason::EventTime, error)),
     }
 }

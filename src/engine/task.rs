@@ -4,80 +4,41 @@ mod operate;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
+use super::backlog::{self, Backlog, Work};
 use super::batch::Stop;
-use super::counts::Counts;
+use super::checkpoint::Progress;
 use super::dead_letter::Reason;
+use super::env::Env;
 use super::graph::Graph;
-use super::inbox::{self, Inbox};
-use super::node::Work;
+use super::layout::{Layout, Position, TaskId};
+use super::node::Operator;
 use super::rows::{FirstTry, Replay, SinkRow};
 use super::shuffle::{self, Entry, Header};
+use super::shuffle_receiver::{self, ShuffleReceiver};
 use super::source::{self, Decoders, Unread};
-use super::{Env, Layout, tables};
+use super::tables;
 use crate::expr::Row;
 use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
+use crate::model::notice::{Notice, Notices};
 use crate::model::record::Record;
 use crate::model::wire::{Malformed, Reader};
-use crate::plan::step::Lookup;
+use crate::plan::step::{Lookup, StepKind};
 use crate::plan::{Plan, Role, SinkId, Source, StageId};
 use crate::state::Store;
-use crate::step::{Output, Shipment, lookup};
+use crate::step::{Output, ShuffleRecord, lookup};
 
 /// How many entries of a shuffle message are decoded before the first is processed.
 const LOOKAHEAD: usize = 32;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TaskId {
-    pub stage: StageId,
-    pub partition: i32,
-}
-
-impl TaskId {
-    /// Such as `clicks/3`.
-    pub fn name(self, plan: &Plan) -> String {
-        format!("{}/{}", plan.stages[self.stage].name, self.partition)
-    }
-}
-
-/// Where to resume: a message and, since one on a shuffle topic packs many, an entry within it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
-    pub offset: i64,
-    pub entry: u32,
-}
-
-/// All that a task knows beside its stores.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    pub next: Position,
-    pub watermark: Watermark,
-    /// The watermark of each task of each upstream stage.
-    pub upstream: BTreeMap<String, Vec<Watermark>>,
-    /// Set for an added partition until its watermark has reached the others'.
-    pub catching_up: bool,
-    /// By `sources.NAME`, `steps.NAME` or `sinks.NAME`.
-    pub counts: BTreeMap<String, Counts>,
-}
-
-impl Progress {
-    /// That of a task that has never run.
-    pub fn first(layout: &Layout, id: TaskId, offset: i64) -> Self {
-        let catching_up = layout.first_widths.get(id.stage).is_some_and(|&width| id.partition >= width);
-        Self { next: Position { offset, entry: 0 }, catching_up, ..Self::default() }
-    }
-}
-
 enum Input<'p> {
-    Source { source: &'p Source, decoders: Box<Decoders>, slots: Slots, tables: Vec<&'p Lookup>, warned: Warned },
-    Shuffle(Box<Inbox<'p>>),
+    Source { source: &'p Source, decoders: Box<Decoders>, slots: Slots, tables: Vec<&'p Lookup>, noticed: Noticed },
+    Shuffle(Box<ShuffleReceiver<'p>>),
 }
 
-/// The warnings about its source that a task has given.
+/// The notices about its source that a task has given. Each may apply to every record.
 #[derive(Default)]
-struct Warned {
+struct Noticed {
     assumed_utc: bool,
     keyless_row: bool,
 }
@@ -90,6 +51,13 @@ pub struct Task<'p> {
     next: Position,
     watermark: Watermark,
     catching_up: bool,
+    backlog: Backlog,
+    /// Whether the stage has a step that can suspend, and so has the backlog's store.
+    can_suspend: bool,
+    is_backlog_damaged: bool,
+    /// The shuffle message that `next` is inside of, if the transaction had no room for all of it, and the offset to
+    /// go on from after it. A restored task reads the message from its topic again.
+    unfinished: Option<(Vec<u8>, i64)>,
     /// The task takes nothing from here on.
     pub stop_before: Option<Position>,
     /// The task has given nothing since its restore, and gives no results either until this is cleared.
@@ -100,8 +68,13 @@ impl<'p> Task<'p> {
     /// The stores that a stage's tasks have, each with the fingerprint of what decides how it is read.
     pub fn store_names(plan: &'p Plan, stage: StageId) -> Vec<(&'p str, &'p str)> {
         let steps = plan.stateful_steps(&plan.stages[stage]);
-        let parts = (stage >= plan.sources.len()).then_some((inbox::PARTS, ""));
-        steps.map(|step| (&*step.name, &*step.fingerprint)).chain(parts).collect()
+        let parts = (stage >= plan.sources.len()).then_some((shuffle_receiver::PARTS, ""));
+        let mut names: Vec<_> = steps.map(|step| (&*step.name, &*step.fingerprint)).chain(parts).collect();
+        let explodes = |role| matches!(role, Role::Step(step) if matches!(plan.steps[step].kind, StepKind::Explode(_)));
+        if !names.is_empty() || plan.stages[stage].nodes.iter().any(|node| explodes(node.role)) {
+            names.push((backlog::STORE, ""));
+        }
+        names
     }
 
     /// A store that is not given starts empty. [`Self::resume`] must be called before the first message.
@@ -121,22 +94,25 @@ impl<'p> Task<'p> {
                     decoders: Box::default(),
                     slots: Slots::default(),
                     tables,
-                    warned: Warned::default(),
+                    noticed: Noticed::default(),
                 }
             }
             None => {
-                let inbox = Inbox::new(
+                let receiver = ShuffleReceiver::new(
                     plan,
                     layout,
                     id.stage,
                     &progress.upstream,
-                    stores.remove(inbox::PARTS).unwrap_or_default(),
+                    stores.remove(shuffle_receiver::PARTS).unwrap_or_default(),
                 );
-                watermark = watermark.max(inbox.lowest());
-                Input::Shuffle(Box::new(inbox))
+                watermark = watermark.max(receiver.lowest());
+                Input::Shuffle(Box::new(receiver))
             }
         };
         let graph = Graph::new(plan, layout, id, progress, &mut stores);
+        let mut backlog = Backlog::new(stores.remove(backlog::STORE).unwrap_or_default());
+        let is_backlog_damaged =
+            backlog.load(|id| graph.nodes.iter().position(|node| node.component.id == id)).is_err();
         Self {
             plan,
             id,
@@ -145,6 +121,10 @@ impl<'p> Task<'p> {
             next: progress.next,
             watermark,
             catching_up: progress.catching_up,
+            backlog,
+            can_suspend: Self::store_names(plan, id.stage).contains(&(backlog::STORE, "")),
+            is_backlog_damaged,
+            unfinished: None,
             stop_before: None,
             is_paused: false,
         }
@@ -158,79 +138,151 @@ impl<'p> Task<'p> {
         if offset < self.next.offset {
             return;
         }
+        self.finish_backlog(env);
         self.skip_to(offset);
         if self.is_stopped() {
             return;
         }
         env.batch.rows.at = (self.id, self.next);
-        let done = match self.input {
-            Input::Source { .. } => self.read_source(message, env) && !self.note_halt(env),
-            Input::Shuffle(_) => {
-                self.read_shuffle(message.value.unwrap_or_default(), env).unwrap_or_else(|Malformed| {
-                    let why = match message.value.and_then(<[u8]>::first) {
-                        Some(&version) if version > shuffle::VERSION => {
-                            "was written by a newer semel, or by something else"
-                        }
-                        _ => "was not written by this pipeline",
-                    };
-                    let (topic, partition) = (message.origin.topic, message.origin.partition);
-                    env.batch.stop =
-                        Some(Stop::Malformed(format!("topic {topic}, partition {partition}, offset {offset} {why}")));
-                    false
-                })
+        match self.input {
+            Input::Source { .. } => {
+                if self.read_source(message, env) && !self.note_halt(env) {
+                    self.next = Position { offset: offset + 1, entry: 0 };
+                }
             }
-        };
-        if done {
-            self.next = Position { offset: offset + 1, entry: 0 };
+            Input::Shuffle(_) => self.read_from_topic(message.value.unwrap_or_default(), offset + 1, env),
         }
+        self.keep_deferred(env);
     }
 
     /// Processes a shuffle message that has skipped the topic, and so has no offset.
     pub fn take_shortcut(&mut self, message: &[u8], env: &mut Env) {
-        let next = self.next;
-        assert_eq!(next.entry, 0, "a task that stopped inside a message has yet to catch up with its topic");
-        env.batch.rows.at = (self.id, next);
-        if self.read_shuffle(message, env).is_err() {
-            self.graph.at(0, env).1.malformed();
+        let entry = if self.is_blocked() { Some(0) } else { self.read_shortcut(message, 0, env) };
+        self.keep_deferred(env);
+        if let Some(entry) = entry {
+            self.graph.nodes[0].component.defer(
+                Work::Message,
+                message.into(),
+                Some(entry.to_be_bytes().into()),
+                Watermark::END,
+                env,
+            );
+            self.backlog.queue.append(&mut env.batch.deferred);
         }
-        self.next = next;
+    }
+
+    /// Reads the shuffle message that `next` is in, and then moves to the offset `after`.
+    fn read_from_topic(&mut self, message: &[u8], after: i64, env: &mut Env) {
+        match self.read_shuffle(message, env) {
+            Ok(true) => self.next = Position { offset: after, entry: 0 },
+            Ok(false) => self.unfinished = (!self.is_stopped()).then(|| (message.into(), after)),
+            Err(Malformed) => {
+                let why = match message.first() {
+                    Some(&version) if version > shuffle::VERSION => {
+                        "was written by a newer semel, or by something else"
+                    }
+                    _ => "was not written by this pipeline",
+                };
+                let (topic, partition) = (&self.plan.stages[self.id.stage].topic, self.id.partition);
+                let why = format!("topic {topic}, partition {partition}, offset {} {why}", self.next.offset);
+                env.batch.stop = Some(Stop::Malformed(why));
+            }
+        }
+    }
+
+    /// Reads a message with no offset from `entry` on. Gives the entry that it stopped at, unless it got to the end.
+    fn read_shortcut(&mut self, message: &[u8], entry: u32, env: &mut Env) -> Option<u32> {
+        let own_entry = std::mem::replace(&mut self.next.entry, entry);
+        let outcome = self.read_shuffle(message, env);
+        let reached = std::mem::replace(&mut self.next.entry, own_entry);
+        if outcome.is_err() {
+            self.graph.nodes[0].component.halt_as_malformed(env);
+        }
+        (outcome == Ok(false)).then_some(reached)
+    }
+
+    /// Takes over what the nodes have deferred. That comes before the rest of the backlog.
+    #[inline]
+    fn keep_deferred(&mut self, env: &mut Env) {
+        while let Some(deferred) = env.batch.deferred.pop_back() {
+            self.backlog.queue.push_front(deferred);
+        }
+    }
+
+    /// Works through the backlog until the transaction has no more room.
+    fn run_backlog(&mut self, env: &mut Env) {
+        while !env.batch.must_suspend()
+            && let Some(mut deferred) = self.backlog.queue.pop_front()
+        {
+            env.batch.rows.at = (self.id, self.next);
+            let (node, work) = (deferred.node, deferred.work);
+            if work == Work::Message {
+                let entry = deferred.cursor.and_then(|cursor| cursor.try_into().ok()).map_or(0, u32::from_be_bytes);
+                deferred.cursor =
+                    self.read_shortcut(&deferred.bytes, entry, env).map(|entry| entry.to_be_bytes().into());
+                if deferred.cursor.is_some() {
+                    env.batch.deferred.push_back(deferred);
+                }
+            } else {
+                self.graph.resume(&deferred, env);
+            }
+            if !env.batch.deferred.is_empty() {
+                return self.keep_deferred(env);
+            }
+            if self.backlog.queue.front().is_none_or(|next| (next.node, next.work) != (node, work)) {
+                self.graph.hold_watermarks(&self.backlog.queue);
+            }
+        }
+    }
+
+    /// Does all that is half done, however large the transaction gets, for a driver that has more input to give.
+    #[inline]
+    fn finish_backlog(&mut self, env: &mut Env) {
+        if self.is_blocked() {
+            let limit = std::mem::replace(&mut env.batch.limit, usize::MAX / 2);
+            self.resume(env);
+            env.batch.limit = limit;
+        }
     }
 
     /// Says whether the message was taken.
     #[inline]
     fn read_source(&mut self, message: Record<'_>, env: &mut Env) -> bool {
-        let Input::Source { source, decoders, slots, tables, warned } = &mut self.input else { return true };
+        let Input::Source { source, decoders, slots, tables, noticed } = &mut self.input else { return true };
         let (_, mut out) = self.graph.at(0, env);
         let mut record = Record { watermark: self.watermark, ..message };
         let (schemas, now) = (&mut out.env.schemas, out.env.now);
         let outcome = source::read((source, &self.plan.fields), &mut record, (decoders, slots), schemas, now);
-        out.head.counts.taken += u64::from(!matches!(outcome, Err(Unread::SchemaWanted)));
-        let reading = match outcome {
-            Ok(reading) => reading,
+        out.component.counts.taken += u64::from(!matches!(outcome, Err(Unread::SchemaWanted)));
+        let timing = match outcome {
+            Ok(timing) => timing,
             Err(Unread::SchemaWanted) => return false,
             Err(Unread::Bad(reason, error)) => {
-                out.set_aside(&record, reason, &error);
+                out.component.set_aside(&record, reason, &error, out.env);
                 return true;
             }
         };
-        let name = &source.name;
-        if reading.assumed_utc && !std::mem::replace(&mut warned.assumed_utc, true) {
-            let warning = format!("source {name} has times with no offset, read as UTC; set `time_zone` to be sure");
-            out.env.batch.warnings.push(warning);
+        if timing.assumed_utc && !std::mem::replace(&mut noticed.assumed_utc, true) {
+            let text =
+                format!("source {} has times with no offset, read as UTC; set `time_zone` to be sure", source.name);
+            out.component.notify(Notice::Text(text), out.env);
         }
         let row = Row { record: &record, slots };
         for table in tables.iter().filter(|_| record.value.is_some()) {
             match lookup::table_key(table, row) {
                 Err(error) => out.reject(&record, &error),
-                Ok(None) if table.table_key.is_none() && !std::mem::replace(&mut warned.keyless_row, true) => {
-                    let warning = format!("table {name} has rows with no Kafka key, which no lookup finds");
-                    out.env.batch.warnings.push(format!("{warning}; set `table_key` on the lookup"));
+                Ok(None) if table.table_key.is_none() && !std::mem::replace(&mut noticed.keyless_row, true) => {
+                    let text = format!(
+                        "table {} has rows with no Kafka key, which no lookup finds; set `table_key` on the lookup",
+                        source.name
+                    );
+                    out.component.notify(Notice::Text(text), out.env);
                 }
                 Ok(_) => {}
             }
         }
         out.pass(row);
-        self.raise(reading.watermark, env);
+        self.raise_inside(timing.watermark, env);
         true
     }
 
@@ -242,27 +294,29 @@ impl<'p> Task<'p> {
             return Err(Malformed);
         }
         if header.more > 0 {
-            self.inbox().keep_part(&header, body.0);
+            self.receiver().keep_part(&header, body.0);
             env.batch.charge(body.0.len());
             return Ok(true);
         }
-        let whole = (header.part > 0).then(|| self.inbox().join_parts(&header, body.0));
+        let whole = (header.part > 0).then(|| self.receiver().join_parts(&header, body.0));
         let mut body = whole.as_deref().map_or(body, Reader);
-        let sender = self.inbox().sender(&header);
+        let sender = self.receiver().sender(&header);
         for _ in 0..self.next.entry {
             Entry::decode(&mut body)?;
         }
+        // An outbox gives one row for each entry, so it need not stop inside a message.
+        let is_keyed = self.graph.nodes[0].keyed().is_some();
         let mut entries = Vec::with_capacity(LOOKAHEAD);
         while !body.is_empty() {
             entries.clear();
             while entries.len() < LOOKAHEAD && !body.is_empty() {
                 entries.push(Entry::decode(&mut body)?);
             }
-            if let Work::Receive(keeper) = &mut self.graph.nodes[0].work {
-                keeper.foresee(&entries);
+            if let Operator::Receive(keyed) = &mut self.graph.nodes[0].operator {
+                keyed.prefetch(&entries);
             }
             for entry in &mut entries {
-                if self.is_stopped() {
+                if self.is_stopped() || (is_keyed && env.batch.must_suspend()) {
                     return Ok(false);
                 }
                 env.batch.rows.at.1 = self.next;
@@ -274,7 +328,7 @@ impl<'p> Task<'p> {
             }
         }
         if whole.is_some() {
-            self.inbox().drop_parts(&header);
+            self.receiver().drop_parts(&header);
         }
         Ok(true)
     }
@@ -289,21 +343,21 @@ impl<'p> Task<'p> {
         match entry {
             Entry::Watermark(heard) => {
                 let own = self.watermark;
-                if let Some(lowest) = sender.and_then(|sender| self.inbox().hear(sender, *heard, own)) {
-                    self.raise(lowest, env);
+                if let Some(lowest) = sender.and_then(|sender| self.receiver().advance(sender, *heard, own)) {
+                    self.raise_inside(lowest, env);
                 }
             }
-            Entry::Shipment(payload, record) => {
-                // This changes only a record of an added partition, which must be judged by what was promised.
+            Entry::Record(payload, record) => {
+                // This changes only a record of an added partition, which must be judged by the watermark that this task has passed on.
                 record.iter_mut().for_each(|record| record.watermark = record.watermark.max(self.watermark));
                 match self.graph.at(0, env) {
-                    (Work::Receive(keeper), mut out) => {
-                        keeper.receive(Shipment { payload, record: record.as_ref() }, &mut out);
+                    (Operator::Receive(keyed), mut out) => {
+                        keyed.receive(ShuffleRecord { payload, record: record.as_ref(), cursor: None }, &mut out);
                     }
-                    (Work::Outside(encoder), mut out) => {
+                    (Operator::Outside(encoder), out) => {
                         let record = record.as_ref().ok_or(Malformed)?;
                         out.env.batch.rows.replay = Replay::decode(payload);
-                        encoder.deliver(record, &mut out);
+                        encoder.deliver(record, out.component, out.env);
                         out.env.batch.rows.replay = None;
                     }
                     _ => unreachable!("a shuffle leads to a step or a sink"),
@@ -313,9 +367,9 @@ impl<'p> Task<'p> {
         Ok(())
     }
 
-    fn inbox(&mut self) -> &mut Inbox<'p> {
-        let Input::Shuffle(inbox) = &mut self.input else { unreachable!("only a shuffle's task has an inbox") };
-        inbox
+    fn receiver(&mut self) -> &mut ShuffleReceiver<'p> {
+        let Input::Shuffle(receiver) = &mut self.input else { unreachable!("only a shuffle's task has a receiver") };
+        receiver
     }
 
     /// If what is at `next` has stopped the batch, notes that a replay must stop before it.
@@ -330,12 +384,14 @@ impl<'p> Task<'p> {
     /// Notes that there is no message before `offset` that the task has not had.
     #[inline]
     pub fn skip_to(&mut self, offset: i64) {
+        if let Some((_, after)) = &mut self.unfinished {
+            return *after = offset.max(*after);
+        }
         let skipped = Position { offset, entry: 0 };
         self.next = self.next.max(self.stop_before.map_or(skipped, |stop| skipped.min(stop)));
     }
 
-    /// Raises the watermark: for a record, for idleness, or to the end of time.
-    #[inline]
+    /// Raises the watermark, for idleness or to the end of time.
     pub fn raise(&mut self, watermark: Watermark, env: &mut Env) {
         if watermark > self.watermark {
             self.watermark = watermark;
@@ -343,49 +399,103 @@ impl<'p> Task<'p> {
         }
     }
 
-    /// Goes on with work that was due and did not fit in an earlier transaction.
-    pub fn resume(&mut self, env: &mut Env) {
-        self.advance(false, env);
+    /// Raises the watermark for the input at hand.
+    #[inline]
+    fn raise_inside(&mut self, watermark: Watermark, env: &mut Env) {
+        if watermark > self.watermark {
+            self.watermark = watermark;
+            self.graph.advance(watermark, false, env);
+        }
     }
 
-    /// Gives all that the task holds outside its stores. Every commit starts with this.
+    /// Goes on with work that did not fit in an earlier transaction.
+    pub fn resume(&mut self, env: &mut Env) {
+        if self.is_paused {
+            return;
+        }
+        // A restored operator learns its watermark from this, before it gets any record.
+        self.advance(false, env);
+        if self.is_blocked() {
+            self.run_backlog(env);
+            if self.backlog.queue.is_empty()
+                && let Some((message, after)) = self.unfinished.take()
+            {
+                self.read_from_topic(&message, after, env);
+                self.keep_deferred(env);
+            }
+            self.advance(false, env);
+        }
+    }
+
+    /// Gives all that the task holds outside its stores, or else puts it in them. Every commit starts with this.
     pub fn flush(&mut self, env: &mut Env) {
         self.advance(true, env);
+        self.backlog.save();
     }
 
-    #[inline]
     fn advance(&mut self, commit: bool, env: &mut Env) {
-        env.batch.rows.at = (self.id, self.next);
-        if !self.is_paused {
+        if self.is_backlog_damaged {
+            let why = format!("the unfinished work of task {} cannot be read", self.id.name(self.plan));
+            env.batch.stop = Some(Stop::Malformed(why));
+        } else if !self.is_paused {
+            env.batch.rows.at = (self.id, self.next);
+            self.graph.hold_watermarks(&self.backlog.queue);
+            std::mem::swap(&mut self.backlog.queue, &mut env.batch.deferred);
             self.graph.advance(self.watermark, commit, env);
+            std::mem::swap(&mut self.backlog.queue, &mut env.batch.deferred);
         }
     }
 
     /// Sets aside a row that an outside sink would not take.
     pub fn refuse(&mut self, sink: SinkId, row: &SinkRow<'_>, error: &str, env: &mut Env) {
-        let writes = |role| role == Role::Sink(sink) || role == Role::Deliver(sink);
-        let index = self.graph.nodes.iter().position(|node| writes(node.head.edges.role));
-        let (_, mut out) = self.graph.at(index.expect("the row came from this task"), env);
-        out.head.counts.out -= 1;
+        let (_, out) = self.graph.at(self.sink_node(sink), env);
+        out.component.counts.out -= 1;
         let here = FirstTry { partition: self.id.partition, position: row.position };
         let first_try = row.replay.and_then(|replay| replay.first_try).or(Some(here));
         out.env.batch.rows.replay = Some(Replay { first_try });
-        out.set_aside(&row.record, Reason::Sink, &error);
+        out.component.set_aside(&row.record, Reason::Sink, &error, out.env);
         env.batch.rows.replay = None;
         if let Some(Stop::Halt { at, .. }) = &mut env.batch.stop {
             at.get_or_insert((self.id, row.position));
         }
     }
 
+    /// Counts, by field, the values that a sink's table had no column for.
+    pub fn count_left_out(&mut self, sink: SinkId, fields: BTreeMap<String, u64>, env: &mut Env) {
+        let (_, out) = self.graph.at(self.sink_node(sink), env);
+        for (field, count) in fields {
+            let what = format!("the table has no column for {field}, so those values are not written");
+            out.component.counts.left_out += count;
+            out.component.notify(Notice::Text(format!("{what}; add the column, or remove the field")), out.env);
+        }
+    }
+
+    fn sink_node(&self, sink: SinkId) -> usize {
+        let writes = |role| role == Role::Sink(sink) || role == Role::Deliver(sink);
+        self.graph
+            .nodes
+            .iter()
+            .position(|node| writes(node.component.edges.role))
+            .expect("the rows came from this task")
+    }
+
     /// For each step that waits for the watermark, the one at which something next comes out.
     pub fn next_due(&self) -> BTreeMap<String, i64> {
-        let due = self.graph.nodes.iter().filter_map(|node| Some((node.head.name, node.keeper()?.back.next_due()?)));
+        let due =
+            self.graph.nodes.iter().filter_map(|node| Some((node.component.name, node.keyed()?.operator.next_due()?)));
         due.map(|(name, due)| (name.to_owned(), due)).collect()
     }
 
     /// Whether [`Self::resume`] has work to do.
     pub fn is_behind(&self) -> bool {
-        !self.is_paused && self.graph.nodes.iter().any(|node| node.keeper().is_some_and(|keeper| keeper.behind))
+        let has_timers_due = || self.graph.nodes.iter().any(|node| node.keyed().is_some_and(|keyed| keyed.is_behind));
+        !self.is_paused && (self.is_blocked() || has_timers_due())
+    }
+
+    /// Whether the task is in the middle of an input, and so can take no other until [`Self::resume`] has finished that.
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        !self.backlog.queue.is_empty() || self.unfinished.is_some()
     }
 
     #[inline]
@@ -406,8 +516,8 @@ impl<'p> Task<'p> {
         if self.catching_up && self.watermark > highest {
             self.catching_up = false;
             for node in &mut self.graph.nodes {
-                if let Work::Send { catching_up, .. } = &mut node.work {
-                    *catching_up = false;
+                if let Operator::Send { sender, .. } = &mut node.operator {
+                    sender.is_catching_up = false;
                 }
             }
         }
@@ -416,17 +526,23 @@ impl<'p> Task<'p> {
     pub fn progress(&self) -> Progress {
         let upstream = match &self.input {
             Input::Source { .. } => BTreeMap::new(),
-            Input::Shuffle(inbox) => inbox.heard(),
+            Input::Shuffle(receiver) => receiver.upstream_watermarks(),
         };
-        let counts = self.graph.nodes.iter().map(|node| (node.head.counts_key.clone(), node.head.counts)).collect();
-        Progress { next: self.next, watermark: self.watermark, upstream, catching_up: self.catching_up, counts }
+        let counts = self.graph.nodes.iter().map(|node| (node.component.id.clone(), node.component.counts)).collect();
+        let mut notices = Notices::default();
+        for node in &self.graph.nodes {
+            notices.add(&node.component.id, node.component.notices.iter().cloned());
+        }
+        let (next, watermark, catching_up) = (self.next, self.watermark, self.catching_up);
+        Progress { next, watermark, upstream, catching_up, counts, backlog: !self.backlog.queue.is_empty(), notices }
     }
 
     pub fn stores(&mut self) -> impl Iterator<Item = (&'p str, &mut Store)> {
         let parts = match &mut self.input {
             Input::Source { .. } => None,
-            Input::Shuffle(inbox) => Some((inbox::PARTS, &mut inbox.parts)),
+            Input::Shuffle(receiver) => Some((shuffle_receiver::PARTS, &mut receiver.parts)),
         };
-        self.graph.nodes.iter_mut().filter_map(|node| node.store()).chain(parts)
+        let backlog = self.can_suspend.then_some((backlog::STORE, &mut self.backlog.store));
+        self.graph.nodes.iter_mut().filter_map(|node| node.store()).chain(parts).chain(backlog)
     }
 }

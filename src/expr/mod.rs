@@ -12,6 +12,7 @@ mod eval;
 mod functions;
 mod lower;
 mod lower_call;
+mod mismatch;
 mod node;
 mod reads;
 #[cfg(test)]

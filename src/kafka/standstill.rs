@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::cluster::{Isolation, Place};
 use super::{Cluster, Seat, control};
-use crate::engine::has_shipments;
+use crate::engine::has_records;
 use crate::plan::outline::StageOutline;
 use crate::worker::Fault;
 use crate::worker::checkpoint::{Checkpoint, Key};
@@ -117,7 +117,7 @@ impl Standstill {
             };
             let pages: Vec<_> = unread.iter_mut().map(page).collect();
             cluster
-                .read(&pages, patience(cluster), |message| found |= has_shipments(message.value.unwrap_or_default()))?;
+                .read(&pages, patience(cluster), |message| found |= has_records(message.value.unwrap_or_default()))?;
         }
         Ok(found)
     }

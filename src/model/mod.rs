@@ -6,6 +6,7 @@ pub mod interval;
 pub mod json;
 pub mod key;
 pub mod moment;
+pub mod notice;
 pub mod number;
 pub mod prefetch;
 pub mod problem;

@@ -21,6 +21,7 @@ pub struct Record<'a> {
     /// The watermark that the record's own partition had just before it. Lateness is judged by this alone.
     pub watermark: Watermark,
     pub origin: Origin<'a>,
+    pub element: ElementPath<'a>,
 }
 
 /// What a key and a value were decoded from, where that is not what expressions read. It is what leaves the pipeline,
@@ -60,6 +61,31 @@ impl<'a> Origin<'a> {
     }
 }
 
+/// A record's index in each array that was exploded to make it, outermost first, as four big-endian bytes each.
+/// It settles ties between records with one event time and one origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ElementPath<'a>(pub &'a [u8]);
+
+impl<'a> ElementPath<'a> {
+    /// No stored value, JSON text or shuffle entry starts with this byte, so an empty path needs no bytes at all.
+    const MARK: u8 = 0xff;
+
+    #[inline]
+    pub fn encode(self, out: &mut Vec<u8>) {
+        if !self.0.is_empty() {
+            out.push(Self::MARK);
+            out.put_bytes(self.0);
+        }
+    }
+
+    #[inline]
+    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let [Self::MARK, rest @ ..] = reader.0 else { return Ok(Self(&[])) };
+        reader.0 = rest;
+        reader.bytes().map(Self)
+    }
+}
+
 /// How the bytes of a key or a value are to be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -74,6 +100,16 @@ pub enum Format {
 pub struct Headers<'a>(pub &'a [u8]);
 
 impl<'a> Headers<'a> {
+    /// librdkafka reads no header of a message that has more than this.
+    pub const MAX_COUNT: usize = 100_000;
+    /// Stands for the headers of such a message. No real header packs into one byte.
+    pub const UNREADABLE: Self = Self(&[0xff]);
+
+    #[inline]
+    pub fn are_too_many(self) -> bool {
+        self.0.len() > 2 * Self::MAX_COUNT && self.iter().count() > Self::MAX_COUNT
+    }
+
     /// Appends one header to packed bytes.
     pub fn push(packed: &mut Vec<u8>, name: &[u8], value: Option<&[u8]>) {
         packed.put_bytes(name);

@@ -136,6 +136,14 @@ impl<'p> Offline<'p> {
                 }
             }
             self.deliver(results)?;
+            let task = self.tasks.get_mut(&id).expect("a task of this layout");
+            if task.is_blocked() {
+                // As a commit would, this keeps the results of a large fan-out from piling up in any one place.
+                task.flush(&mut self.env);
+                self.deliver(results)?;
+                let later: Vec<_> = self.layout.tasks().filter(|later| later.stage > id.stage).collect();
+                later.into_iter().try_for_each(|later| self.settle_task(later, results))?;
+            }
         }
     }
 

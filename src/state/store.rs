@@ -24,12 +24,14 @@ pub struct Store {
     /// The keys of rows overwritten since the last commit. Each is logged once, however often it changed.
     overwritten: Vec<u8>,
     overwritten_bytes: usize,
+    /// How many of the changed bytes [`Self::take_cost`] has reported.
+    charged_bytes: usize,
     /// The latest stamp written since the last commit.
     last_stamp: Option<i64>,
     /// Whether a row that never expires was written since the last commit.
     has_lasting: bool,
-    /// The pages of the keys that are expected, and then where those pages lie.
-    expected: Vec<usize>,
+    /// The pages of the keys to prefetch, and then where those pages lie.
+    prefetch_pages: Vec<usize>,
     spots: VecDeque<Spot>,
     /// The last key that was looked up and not found, and its place: the next call usually stores it.
     missed: (Vec<u8>, Option<Place>),
@@ -58,9 +60,10 @@ impl Default for Store {
             changes: Vec::new(),
             overwritten: Vec::new(),
             overwritten_bytes: 0,
+            charged_bytes: 0,
             last_stamp: None,
             has_lasting: false,
-            expected: Vec::new(),
+            prefetch_pages: Vec::new(),
             spots: VecDeque::new(),
             missed: (Vec::new(), None),
             scratch: Vec::new(),
@@ -75,23 +78,23 @@ impl Store {
     /// Notes that a key which starts with these parts will soon be used. Each row of a large store is a few cache
     /// misses away, and so those can be waited for during other work.
     #[inline]
-    pub fn expect(&mut self, tag: &[u8], rest: &[u8]) {
+    pub fn queue_prefetch(&mut self, tag: &[u8], rest: &[u8]) {
         let (mut start, length) = ([0; 16], rest.len().min(16 - tag.len()));
         start[..tag.len()].copy_from_slice(tag);
         start[tag.len()..][..length].copy_from_slice(&rest[..length]);
-        self.expected.push(self.hot.guess(start));
+        self.prefetch_pages.push(self.hot.guess(start));
     }
 
-    /// Ends a list of expected keys. Nothing may have been stored since its first.
-    pub fn expect_no_more(&mut self) {
+    /// Ends a list of keys to prefetch. Nothing may have been stored since its first.
+    pub fn start_prefetching(&mut self) {
         self.spots.clear();
-        self.spots.extend(self.expected.drain(..).map(|page| self.hot.spot(page)));
-        (0..2).for_each(|_| self.warm_next());
+        self.spots.extend(self.prefetch_pages.drain(..).map(|page| self.hot.spot(page)));
+        (0..2).for_each(|_| self.prefetch_next());
     }
 
     /// One at a time, since a processor drops the prefetches that it has no room for.
     #[inline]
-    pub fn warm_next(&mut self) {
+    pub fn prefetch_next(&mut self) {
         self.spots.pop_front().into_iter().for_each(Spot::warm);
     }
 
@@ -155,6 +158,14 @@ impl Store {
         self.horizon = self.horizon.max(horizon);
     }
 
+    /// What the changes since the last call cost a transaction. Each byte counts twice, since a commit also copies
+    /// other rows to shorten the changelog.
+    #[inline]
+    pub fn take_cost(&mut self) -> usize {
+        let changed = self.changed_bytes();
+        2 * (changed - std::mem::replace(&mut self.charged_bytes, changed))
+    }
+
     pub fn horizon(&self) -> i64 {
         self.horizon
     }
@@ -181,7 +192,7 @@ impl Store {
             }
         }
         self.overwritten.clear();
-        (self.overwritten_bytes, self.committed_horizon) = (0, self.horizon);
+        (self.overwritten_bytes, self.charged_bytes, self.committed_horizon) = (0, 0, self.horizon);
         (changes, self.last_stamp.take(), std::mem::take(&mut self.has_lasting))
     }
 

@@ -9,6 +9,7 @@ use super::words::Time;
 use crate::engine::TaskId;
 use crate::engine::counts::Counts;
 use crate::model::event_time::Watermark;
+use crate::model::notice::Notices;
 use crate::plan::step::StepKind;
 use crate::plan::{Plan, Role, StageId, StepId};
 
@@ -31,6 +32,8 @@ pub struct Component {
     /// The watermark at which its next result comes out.
     pub next_due: Option<Time>,
     pub held_by: Option<Holder>,
+    /// What may be wrong although it gives no error. None has any text from a record.
+    pub notices: Vec<String>,
     /// The stages in which it counts on a watermark.
     #[serde(skip)]
     pub stages: Vec<StageId>,
@@ -54,6 +57,8 @@ pub struct Reconciled {
     pub late: u64,
     pub set_aside: u64,
     pub tombstones: u64,
+    /// Values of fields that a sink's table has no column for. They are no part of the sum.
+    pub left_out: u64,
     /// In a shuffle or an outbox.
     pub in_transit: u64,
     /// Taken into the results of a step that does not give one for each record.
@@ -114,14 +119,30 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
     let mut sum = Counts::default();
     let checkpoints = facts.tasks.values().filter_map(|task| task.checkpoint.as_ref());
     checkpoints.filter_map(|(checkpoint, _)| checkpoint.progress.counts.get(&id)).for_each(|counts| sum += *counts);
-    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones } = sum;
+    let mut notices = Notices::default();
+    for (checkpoint, _) in facts.tasks.values().filter_map(|task| task.checkpoint.as_ref()) {
+        notices.merge(&checkpoint.progress.notices);
+    }
+    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones, left_out } = sum;
     let rest = taken.saturating_sub(filtered + repeated + late + set_aside + tombstones);
     let (in_transit, merged) = if merges { (0, Some(rest)) } else { (rest.saturating_sub(out), None) };
     let own_stage = plan.stages.iter().position(|stage| plan.component(stage.nodes[0].role) == id);
     Component {
         name: id.split_once('.').map_or("", |(_, name)| name).into(),
         inputs,
-        counts: Reconciled { taken, out, filtered, repeated, late, set_aside, tombstones, in_transit, merged },
+        notices: notices.sentences().into_iter().filter(|(of, _)| *of == id).map(|(_, text)| text).collect(),
+        counts: Reconciled {
+            taken,
+            out,
+            filtered,
+            repeated,
+            late,
+            set_aside,
+            tombstones,
+            left_out,
+            in_transit,
+            merged,
+        },
         lag: own_stage.map(|stage| facts.tasks_of(stage).filter_map(|(task, _)| facts.lag(plan, task)).sum()),
         id,
         ..Component::default()

@@ -5,6 +5,7 @@
 
 use hashbrown::HashSet;
 
+use super::Output;
 use super::combiner::Partial;
 use crate::expr::EvalError;
 use crate::expr::aggregate::{Accumulator, Aggregates};
@@ -33,11 +34,11 @@ pub fn key_times<const N: usize>(key: &[u8]) -> Result<[i64; N], Malformed> {
     Ok(times)
 }
 
-/// Whose members: a group, and the times that tell its cells apart.
+/// Names the `count(distinct)` sets of one cell: a group, and the times that tell the group's cells apart.
 #[derive(Clone, Copy)]
-pub struct Owner<'a>(pub &'a [u8], pub &'a [i64]);
+pub struct SetKey<'a>(pub &'a [u8], pub &'a [i64]);
 
-impl Owner<'_> {
+impl SetKey<'_> {
     fn range(self) -> (Vec<u8>, Vec<u8>) {
         let mut prefix = Vec::new();
         row_key(&mut prefix, MEMBER, self.0, self.1);
@@ -99,7 +100,7 @@ impl<'p> Cell<'p> {
     pub fn absorb(
         &mut self,
         partial: &Partial<'_>,
-        owner: Owner<'_>,
+        owner: SetKey<'_>,
         stamp: Option<i64>,
         store: &mut Store,
     ) -> Result<(), Malformed> {
@@ -111,7 +112,7 @@ impl<'p> Cell<'p> {
     pub fn update(
         &mut self,
         tag: u8,
-        owner: Owner<'_>,
+        owner: SetKey<'_>,
         partial: &Partial<'_>,
         stamp: i64,
         store: &mut Store,
@@ -134,7 +135,7 @@ impl<'p> Cell<'p> {
     fn add_member(
         &mut self,
         member: &[u8],
-        owner: Owner<'_>,
+        owner: SetKey<'_>,
         stamp: Option<i64>,
         store: &mut Store,
     ) -> Result<(), Malformed> {
@@ -155,12 +156,12 @@ impl<'p> Cell<'p> {
     /// Sets the counts to those of the union of the sets of `owners`, and of `more`.
     pub fn count_union<'a>(
         &mut self,
-        owners: impl Iterator<Item = Owner<'a>>,
+        owners: impl Iterator<Item = SetKey<'a>>,
         more: impl Iterator<Item = &'a [u8]>,
         store: &Store,
     ) -> Result<(), Malformed> {
         let mut union: HashSet<Box<[u8]>> = more.map(Box::from).collect();
-        for (from, to) in owners.map(Owner::range) {
+        for (from, to) in owners.map(SetKey::range) {
             store.scan(&from, &to, |entry| {
                 union.get_or_insert_with(&entry.key[from.len()..], |member| member.into());
                 true
@@ -170,15 +171,17 @@ impl<'p> Cell<'p> {
         union.iter().try_for_each(|member| self.count(member))
     }
 
-    /// Deletes the members of `owner`. With an `heir`, they become its members and this cell's.
+    /// Deletes the members of `owner`. With an `heir`, they become its members and this cell's. Says whether it
+    /// got through all of them before the transaction was full.
     pub fn remove_members(
         &mut self,
-        owner: Owner<'_>,
-        heir: Option<Owner<'_>>,
+        owner: SetKey<'_>,
+        heir: Option<SetKey<'_>>,
         store: &mut Store,
-    ) -> Result<(), Malformed> {
+        out: &mut dyn Output,
+    ) -> Result<bool, Malformed> {
         if !self.has_sets() {
-            return Ok(());
+            return Ok(true);
         }
         let (mut from, to) = owner.range();
         let prefix = from.len();
@@ -189,8 +192,8 @@ impl<'p> Cell<'p> {
                 heir.map_or(Ok(()), |heir| self.add_member(&key[prefix..], heir, None, store))?;
             }
             match keys.into_iter().nth(ROWS_AT_A_TIME - 1) {
-                Some(last) => from = last,
-                None => return Ok(()),
+                Some(last) if !out.is_full(store) => from = last,
+                last => return Ok(last.is_none()),
             }
         }
     }

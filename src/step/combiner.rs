@@ -5,19 +5,20 @@ use std::ops::Range;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::{Shipper, route};
+use super::{ShuffleWriter, route};
 use crate::expr::aggregate::{Accumulator, Inputs};
 use crate::expr::{EvalError, Row};
+use crate::model::notice::Notice;
 use crate::model::record::Record;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::plan::step::Grouping;
 
-/// Past either, a combiner ships all that it holds.
+/// Past either, a combiner sends all that it holds.
 const MOST_PARTIALS: usize = 16_384;
 const MOST_BYTES: usize = 4 << 20;
 const SLICE_BYTES: usize = 16;
 
-/// A partial result as its back half reads it.
+/// A partial result as its keyed operator reads it.
 pub struct Partial<'a> {
     pub group: &'a [u8],
     /// Two times, which each step gives its own meaning.
@@ -96,7 +97,7 @@ impl<'p> Combiner<'p> {
 
     /// Evaluates a record, and finds the partial for its group and `slice`. Nothing is counted until [`Self::add`].
     #[inline]
-    pub fn read(&mut self, row: Row<'_>, slice: [i64; 2], shipper: &mut dyn Shipper) -> Result<usize, EvalError> {
+    pub fn read(&mut self, row: Row<'_>, slice: [i64; 2], writer: &mut dyn ShuffleWriter) -> Result<usize, EvalError> {
         self.key.clear();
         for (_, key) in &self.grouping.keys {
             key.write_key(row, &mut self.key)?;
@@ -104,7 +105,7 @@ impl<'p> Combiner<'p> {
         slice.into_iter().for_each(|time| self.key.put_sortable(time));
         self.grouping.aggregates.read(row, &mut self.inputs)?;
         if self.used >= MOST_PARTIALS || self.bytes >= MOST_BYTES {
-            self.flush(shipper);
+            self.flush(writer);
         }
         let hash = self.hasher.hash_one(&self.key[..]);
         // No key starts with another.
@@ -127,6 +128,12 @@ impl<'p> Combiner<'p> {
         Ok(self.used - 1)
     }
 
+    pub fn inspect(&self, row: Row<'_>) -> Vec<Notice> {
+        let keys =
+            self.grouping.keys.iter().flat_map(|(name, key)| key.inspect_key(&format!("the group `{name}`"), row));
+        keys.chain(self.grouping.aggregates.inspect(row)).collect()
+    }
+
     pub fn span(&self, index: usize) -> Option<[i64; 2]> {
         self.partials[index].span
     }
@@ -137,6 +144,7 @@ impl<'p> Combiner<'p> {
         let partial = &mut self.partials[index];
         partial.span = Some(span);
         self.grouping.aggregates.add(&mut partial.accumulator, &self.inputs);
+        self.bytes += self.inputs.large_bytes();
         for (set, value) in self.inputs.members() {
             let [member, encoded] = &mut self.scratch;
             member.clear();
@@ -155,8 +163,8 @@ impl<'p> Combiner<'p> {
         }
     }
 
-    /// Ships one partial, which is then empty again.
-    pub fn ship(&mut self, index: usize, record: Option<&Record<'_>>, shipper: &mut dyn Shipper) {
+    /// Sends one partial, which is then empty again.
+    pub fn send(&mut self, index: usize, record: Option<&Record<'_>>, writer: &mut dyn ShuffleWriter) {
         let partial = &mut self.partials[index];
         let Some([first, last]) = partial.span.take() else { return };
         let [payload, accumulator] = &mut self.scratch;
@@ -170,7 +178,7 @@ impl<'p> Combiner<'p> {
         payload.put_int(last.wrapping_sub(first));
         payload.put_bytes(accumulator);
         payload.extend_from_slice(&partial.members);
-        shipper.ship(route(group), payload, record);
+        writer.write(route(group), payload, record);
 
         // Forget its members, or the next record with one of them would be taken for a repeat.
         let members = std::mem::take(&mut partial.members);
@@ -184,21 +192,26 @@ impl<'p> Combiner<'p> {
         }
     }
 
-    /// Ships one record by itself, with the record attached.
-    pub fn ship_alone(&mut self, row: Row<'_>, span: [i64; 2], shipper: &mut dyn Shipper) -> Result<(), EvalError> {
-        self.flush(shipper);
-        let index = self.read(row, span, shipper)?;
+    /// Sends one record by itself, with the record attached.
+    pub fn send_alone(
+        &mut self,
+        row: Row<'_>,
+        span: [i64; 2],
+        writer: &mut dyn ShuffleWriter,
+    ) -> Result<(), EvalError> {
+        self.flush(writer);
+        let index = self.read(row, span, writer)?;
         self.add(index, span);
-        self.ship(index, Some(row.record), shipper);
-        self.flush(shipper);
+        self.send(index, Some(row.record), writer);
+        self.flush(writer);
         Ok(())
     }
 
-    pub fn flush(&mut self, shipper: &mut dyn Shipper) {
+    pub fn flush(&mut self, writer: &mut dyn ShuffleWriter) {
         self.members.clear();
         self.by_key.clear();
         for index in 0..std::mem::take(&mut self.used) {
-            self.ship(index, None, shipper);
+            self.send(index, None, writer);
         }
         self.keys.clear();
         self.bytes = 0;

@@ -4,9 +4,10 @@
 
 use siphasher::sip128::SipHasher13;
 
-use super::{Back, Front, Output, Shipment, Shipper, StepError};
+use super::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError};
 use crate::expr::{EvalError, Expr, Row};
 use crate::model::event_time::Watermark;
+use crate::model::notice::Notice;
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
 use crate::plan::Side;
@@ -20,13 +21,13 @@ fn has_run_out(plan: &Dedup, time: i64, watermark: Watermark) -> bool {
     time + plan.retention <= watermark.0
 }
 
-pub struct Ids<'p> {
+pub struct DedupPreShuffle<'p> {
     plan: &'p Dedup,
     hasher: SipHasher13,
     payload: Vec<u8>,
 }
 
-impl<'p> Ids<'p> {
+impl<'p> DedupPreShuffle<'p> {
     pub fn new(plan: &'p Dedup, [k0, k1]: [u64; 2]) -> Self {
         Self { plan, hasher: SipHasher13::new_with_keys(k0, k1), payload: Vec::new() }
     }
@@ -39,8 +40,8 @@ impl<'p> Ids<'p> {
     }
 }
 
-impl Front for Ids<'_> {
-    fn take(&mut self, _: Side, row: Row<'_>, shipper: &mut dyn Shipper) -> Result<(), StepError> {
+impl PreShuffle for DedupPreShuffle<'_> {
+    fn take(&mut self, _: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
         self.payload.clear();
         self.plan.id.iter().try_for_each(|id| self.write("id", id, row))?;
         if has_run_out(self.plan, row.record.time.0, row.record.watermark) {
@@ -50,17 +51,22 @@ impl Front for Ids<'_> {
         self.payload.clear();
         self.payload.extend_from_slice(&hash.as_bytes());
         self.plan.version.iter().try_for_each(|version| self.write("version", version, row))?;
-        shipper.ship(hash.h2, &self.payload, Some(row.record));
+        writer.write(hash.h2, &self.payload, Some(row.record));
         Ok(())
+    }
+
+    fn inspect(&self, _: Side, row: Row<'_>) -> Vec<Notice> {
+        let ids = self.plan.id.iter().flat_map(|id| id.inspect_key(&format!("the id `{}`", id.text()), row));
+        ids.chain(self.plan.version.iter().filter_map(|version| version.inspect_order("`version`", row))).collect()
     }
 }
 
-pub struct Seen<'p> {
+pub struct DedupOperator<'p> {
     plan: &'p Dedup,
     watermark: Watermark,
 }
 
-impl<'p> Seen<'p> {
+impl<'p> DedupOperator<'p> {
     pub fn new(plan: &'p Dedup) -> Self {
         Self { plan, watermark: Watermark::NONE }
     }
@@ -71,10 +77,15 @@ fn is_higher(version: &[u8], than: &[u8]) -> Result<bool, Malformed> {
         && Value::read_key(&mut Reader(version))?.total_cmp(&Value::read_key(&mut Reader(than))?).is_gt())
 }
 
-impl Back for Seen<'_> {
-    fn receive(&mut self, shipment: Shipment<'_>, store: &mut Store, out: &mut dyn Output) -> Result<(), StepError> {
-        let (id, version) = shipment.payload.split_at_checked(HASH_BYTES).ok_or(Malformed)?;
-        let record = shipment.record.ok_or(Malformed)?;
+impl KeyedOperator for DedupOperator<'_> {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let (id, version) = received.payload.split_at_checked(HASH_BYTES).ok_or(Malformed)?;
+        let record = received.record.ok_or(Malformed)?;
         let mut stamp = record.time.0;
         if store.has_expired(stamp) {
             return Err(StepError::Late);
@@ -93,8 +104,8 @@ impl Back for Seen<'_> {
         Ok(())
     }
 
-    fn foresee(&self, payload: &[u8], store: &mut Store) {
-        store.expect(&[], payload);
+    fn prefetch(&self, payload: &[u8], store: &mut Store) {
+        store.queue_prefetch(&[], payload);
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, _: &mut dyn Output) -> Result<bool, Malformed> {
@@ -103,7 +114,7 @@ impl Back for Seen<'_> {
         Ok(true)
     }
 
-    fn promise(&self) -> Watermark {
+    fn output_watermark(&self) -> Watermark {
         self.watermark
     }
 }

@@ -1,12 +1,14 @@
 //! `explode`: one record for each element of an array.
 
 use super::result::{edit, json_of};
-use super::{Output, StepError, Transform};
+use super::{Output, StepError, Transform, fan_out_cost};
 use crate::expr::{EvalError, Row};
 use crate::format::edit::Edits;
 use crate::model::json;
-use crate::model::record::Format;
+use crate::model::notice::Notice;
+use crate::model::record::{ElementPath, Format, Record};
 use crate::model::value::Value;
+use crate::model::wire::Reader;
 use crate::plan::step;
 
 pub struct Explode<'p> {
@@ -17,6 +19,7 @@ pub struct Explode<'p> {
     wrapped: Vec<u8>,
     parent: Vec<u8>,
     value: Vec<u8>,
+    path: Vec<u8>,
 }
 
 impl<'p> Explode<'p> {
@@ -24,12 +27,19 @@ impl<'p> Explode<'p> {
         let (mut remove, mut insert) = (Edits::default(), Edits::default());
         plan.remove.iter().for_each(|path| remove.remove(path));
         insert.set(&plan.into, 0);
-        Self { plan, remove, insert, wrapped: Vec::new(), parent: Vec::new(), value: Vec::new() }
+        let (wrapped, parent, value, path) = Default::default();
+        Self { plan, remove, insert, wrapped, parent, value, path }
     }
 }
 
 impl Transform for Explode<'_> {
     fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError> {
+        self.resume(row, &[0; 4], out)
+    }
+
+    /// The cursor is the index of the next element.
+    fn resume(&mut self, row: Row<'_>, cursor: &[u8], out: &mut dyn Output) -> Result<(), StepError> {
+        let first = u32::from_be_bytes(Reader(cursor).array()?);
         let array = match self.plan.array.eval(row)? {
             Value::Json(array) if !json::is_object(&array) => array,
             other => {
@@ -47,11 +57,21 @@ impl Transform for Explode<'_> {
         if elements.peek().is_none() {
             out.count_filtered();
         }
-        for element in elements {
+        for (index, element) in (0_u32..).zip(elements).skip(first as usize) {
+            if index > first && out.must_suspend() {
+                return Err(StepError::OutputFull(index.to_be_bytes().into()));
+            }
             // Only the parent can make this fail, so it fails for the first element or for none.
             edit(&self.insert, &self.parent, element, &[element.len()], &mut self.value)?;
-            out.emit(&row.record.with_value(&self.value, Format::Json));
+            out.charge(fan_out_cost(&self.value));
+            row.record.element.0.clone_into(&mut self.path);
+            self.path.extend_from_slice(&index.to_be_bytes());
+            out.emit(&Record { element: ElementPath(&self.path), ..row.record.with_value(&self.value, Format::Json) });
         }
         Ok(())
+    }
+
+    fn inspect(&self, row: Row<'_>, _: &mut dyn Output) -> Vec<Notice> {
+        self.plan.array.inspect(row).into_iter().collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Output, StepError, Transform};
 use crate::expr::{Expr, Row};
+use crate::model::notice::Notice;
 
 pub struct Filter<'p>(pub &'p Expr);
 
@@ -13,5 +14,9 @@ impl Transform for Filter<'_> {
             out.count_filtered();
         }
         Ok(())
+    }
+
+    fn inspect(&self, row: Row<'_>, _: &mut dyn Output) -> Vec<Notice> {
+        self.0.inspect(row).into_iter().collect()
     }
 }

@@ -5,36 +5,37 @@
 
 use super::result::{group_key, value_of};
 use super::timers::{Timers, read_timer, timer_key};
-use super::{Back, Front, Output, Shipment, Shipper, StepError, route};
+use super::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError, fan_out_cost, route};
 use crate::expr::Row;
 use crate::model::event_time::{EventTime, Watermark};
 use crate::model::json;
-use crate::model::record::{Origin, Record};
+use crate::model::notice::Notice;
+use crate::model::record::{ElementPath, Origin, Record};
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::plan::Side;
 use crate::plan::step::Join;
 use crate::state::Store;
 use crate::step::cell::{key_times, row_key};
 
-/// For each side: key, time, serial number → origin, value.
+/// For each side: key, time, serial number → origin, element path, value.
 const BUFFERS: [u8; 2] = *b"LR";
 /// Flags at the start of a payload, before the key.
 const RIGHT: u8 = 1;
 const NULL_KEY: u8 = 2;
 
-pub struct Keys<'p> {
+pub struct JoinPreShuffle<'p> {
     plan: &'p Join,
     payload: Vec<u8>,
 }
 
-impl<'p> Keys<'p> {
+impl<'p> JoinPreShuffle<'p> {
     pub fn new(plan: &'p Join) -> Self {
         Self { plan, payload: Vec::new() }
     }
 }
 
-impl Front for Keys<'_> {
-    fn take(&mut self, side: Side, row: Row<'_>, shipper: &mut dyn Shipper) -> Result<(), StepError> {
+impl PreShuffle for JoinPreShuffle<'_> {
+    fn take(&mut self, side: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
         if row.record.time.is_behind(row.record.watermark) {
             return Err(StepError::Late);
         }
@@ -47,25 +48,34 @@ impl Front for Keys<'_> {
         }
         // A pair has a key of its own and no headers, so those need not travel, unless the record may be set aside.
         let bare = Record { key: None, headers: Default::default(), ..*row.record };
-        let record = if shipper.is_catching_up() { row.record } else { &bare };
-        shipper.ship(route(&self.payload[1..]), &self.payload, Some(record));
+        let record = if writer.is_catching_up() { row.record } else { &bare };
+        writer.write(route(&self.payload[1..]), &self.payload, Some(record));
         Ok(())
+    }
+
+    fn inspect(&self, side: Side, row: Row<'_>) -> Vec<Notice> {
+        let keys = self.plan.on[0].iter().zip(&self.plan.on[1]).flat_map(|(left, right)| {
+            let key = format!("the key `{}` = `{}`", left.text(), right.text());
+            if side == Side::Left { left } else { right }.inspect_key(&key, row)
+        });
+        keys.collect()
     }
 }
 
 /// One side of a result.
 #[derive(Clone, Copy)]
-struct Half<'a> {
+struct JoinedRecord<'a> {
     time: i64,
     origin: Origin<'a>,
+    element: ElementPath<'a>,
     value: &'a [u8],
 }
 
-impl<'a> Half<'a> {
+impl<'a> JoinedRecord<'a> {
     fn decode(time: i64, stored: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(stored);
-        let origin = Origin::decode(&mut reader)?;
-        Ok(Self { time, origin, value: reader.0 })
+        let (origin, element) = (Origin::decode(&mut reader)?, ElementPath::decode(&mut reader)?);
+        Ok(Self { time, origin, element, value: reader.0 })
     }
 }
 
@@ -73,16 +83,24 @@ struct Pairs<'p> {
     plan: &'p Join,
     key: Vec<u8>,
     value: Vec<u8>,
+    path: Vec<u8>,
 }
 
 impl Pairs<'_> {
-    fn write(&mut self, key: &[u8], halves: [Option<Half<'_>>; 2], out: &mut dyn Output) -> Result<(), Malformed> {
+    fn write(
+        &mut self,
+        key: &[u8],
+        halves: [Option<JoinedRecord<'_>>; 2],
+        out: &mut dyn Output,
+    ) -> Result<(), Malformed> {
         self.value.clear();
+        self.path.clear();
         for ((name, half), before) in self.plan.names.iter().zip(halves).zip(*b"{,") {
             self.value.push(before);
             json::write_string(name, &mut self.value);
             self.value.push(b':');
             self.value.extend_from_slice(half.map_or(b"null", |half| half.value));
+            self.path.extend_from_slice(half.map_or(&[], |half| half.element.0));
         }
         self.value.push(b'}');
         let key_format = group_key(key, self.plan.on[0].len(), &mut self.key)?;
@@ -94,17 +112,18 @@ impl Pairs<'_> {
             time: EventTime(time),
             watermark: Watermark(time),
             origin: halves[0].or(halves[1]).ok_or(Malformed)?.origin,
+            element: ElementPath(&self.path),
             ..Record::default()
         });
         Ok(())
     }
 }
 
-pub struct Buffers<'p> {
+pub struct JoinOperator<'p> {
     plan: &'p Join,
     timers: Timers,
     watermark: Watermark,
-    promise: Watermark,
+    output_watermark: Watermark,
     pairs: Pairs<'p>,
     stored: Vec<u8>,
     keys: [Vec<u8>; 2],
@@ -112,11 +131,20 @@ pub struct Buffers<'p> {
     matched: Vec<u8>,
 }
 
-impl<'p> Buffers<'p> {
+impl<'p> JoinOperator<'p> {
     pub fn new(plan: &'p Join) -> Self {
-        let pairs = Pairs { plan, key: Vec::new(), value: Vec::new() };
+        let pairs = Pairs { plan, key: Vec::new(), value: Vec::new(), path: Vec::new() };
         let (timers, stored, keys, matched) = Default::default();
-        Self { plan, timers, watermark: Watermark::NONE, promise: Watermark::NONE, pairs, stored, keys, matched }
+        Self {
+            plan,
+            timers,
+            watermark: Watermark::NONE,
+            output_watermark: Watermark::NONE,
+            pairs,
+            stored,
+            keys,
+            matched,
+        }
     }
 
     /// How far past a record on this side its partners may be.
@@ -124,33 +152,40 @@ impl<'p> Buffers<'p> {
         [self.plan.after, self.plan.before][side]
     }
 
-    /// Gives a pair for each partner of the record in `stored`, and says whether there was one.
+    /// Gives a pair for each partner of the record in `stored`, and says whether there was one. The cursor is the
+    /// key of the next partner's row.
     fn pair_up(
         &mut self,
         side: usize,
         key: &[u8],
         time: i64,
+        cursor: Option<&[u8]>,
         store: &mut Store,
         out: &mut dyn Output,
-    ) -> Result<bool, Malformed> {
-        let (other, own) = (1 - side, Half::decode(time, &self.stored)?);
+    ) -> Result<bool, StepError> {
+        let (other, own) = (1 - side, JoinedRecord::decode(time, &self.stored)?);
         let (earliest, latest) = (time - self.reach(other), time + self.reach(side));
         let [from, to] = &mut self.keys;
         row_key(from, BUFFERS[other], key, &[earliest]);
         row_key(to, BUFFERS[other], key, &[latest + 1]);
         let (mut found, mut outcome, mut timer) = (false, Ok(()), Vec::new());
         self.matched.clear();
-        store.scan(from, to, |row| {
-            found = true;
+        let mut next = None;
+        store.scan(cursor.unwrap_or(from), to, |row| {
+            if std::mem::replace(&mut found, true) && out.must_suspend() {
+                next = Some(row.key.to_vec());
+                return false;
+            }
             outcome = key_times(row.key).and_then(|[time, _]| {
                 if self.plan.keep_unmatched[other] {
                     timer_key(&mut timer, row.stamp.ok_or(Malformed)?, row.key);
                     self.matched.put_bytes(&timer);
                 }
                 let mut halves = [Some(own); 2];
-                halves[other] = Some(Half::decode(time, row.value)?);
+                halves[other] = Some(JoinedRecord::decode(time, row.value)?);
                 self.pairs.write(key, halves, out)
             });
+            out.charge(fan_out_cost(&self.pairs.value) + timer.len());
             outcome.is_ok()
         });
         let mut timers = Reader(&self.matched);
@@ -159,7 +194,8 @@ impl<'p> Buffers<'p> {
                 store.delete(timer);
             }
         }
-        outcome.map(|()| found)
+        outcome?;
+        next.map_or(Ok(found), |next| Err(StepError::OutputFull(next)))
     }
 
     fn give_unmatched(&mut self, timer: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
@@ -169,20 +205,26 @@ impl<'p> Buffers<'p> {
         // The row is missing only if the disk is damaged, and then nothing is committed.
         let Some(stored) = store.get(row) else { return Ok(()) };
         let mut halves = [None; 2];
-        halves[usize::from(row[0] == BUFFERS[1])] = Some(Half::decode(time, stored.value)?);
+        halves[usize::from(row[0] == BUFFERS[1])] = Some(JoinedRecord::decode(time, stored.value)?);
         self.pairs.write(row.get(1..row.len() - 16).ok_or(Malformed)?, halves, out)
     }
 }
 
-impl Back for Buffers<'_> {
-    fn receive(&mut self, shipment: Shipment<'_>, store: &mut Store, out: &mut dyn Output) -> Result<(), StepError> {
-        let ((&flags, key), record) = shipment.payload.split_first().zip(shipment.record).ok_or(Malformed)?;
+impl KeyedOperator for JoinOperator<'_> {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let ((&flags, key), record) = received.payload.split_first().zip(received.record).ok_or(Malformed)?;
         if record.time.is_behind(self.watermark) {
             return Err(StepError::Late);
         }
         let (side, time) = (usize::from(flags & RIGHT), record.time.0);
         self.stored.clear();
         record.origin.encode(&mut self.stored);
+        record.element.encode(&mut self.stored);
         value_of(record, &mut self.stored);
         if flags & NULL_KEY != 0 {
             if !self.plan.keep_unmatched[side] {
@@ -190,12 +232,12 @@ impl Back for Buffers<'_> {
                 return Ok(());
             }
             let mut halves = [None; 2];
-            halves[side] = Some(Half::decode(time, &self.stored)?);
+            halves[side] = Some(JoinedRecord::decode(time, &self.stored)?);
             return Ok(self.pairs.write(key, halves, out)?);
         }
-        // This is the second of the two keys that were foreseen.
-        store.warm_next();
-        let matched = self.pair_up(side, key, time, store, out)?;
+        // This is the second of the two keys that were prefetched.
+        store.prefetch_next();
+        let matched = self.pair_up(side, key, time, received.cursor, store, out)?;
         let deadline = time + self.reach(side);
         let [row, timer] = &mut self.keys;
         // Equal records are still two records. The hash makes the first try a free place nearly always.
@@ -213,8 +255,8 @@ impl Back for Buffers<'_> {
         Ok(())
     }
 
-    fn foresee(&self, payload: &[u8], store: &mut Store) {
-        BUFFERS.into_iter().for_each(|side| store.expect(&[side], payload.get(1..).unwrap_or_default()));
+    fn prefetch(&self, payload: &[u8], store: &mut Store) {
+        BUFFERS.into_iter().for_each(|side| store.queue_prefetch(&[side], payload.get(1..).unwrap_or_default()));
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
@@ -222,20 +264,23 @@ impl Back for Buffers<'_> {
         // A partner exactly at the watermark is still on time.
         let through = watermark.behind(1).0;
         while self.timers.any_due(through) {
-            if out.is_full() {
+            if out.is_full(store) {
                 return Ok(false);
             }
             for timer in self.timers.take_due(through, store)? {
+                if out.is_full(store) {
+                    return self.timers.rewind(&timer).map(|()| false);
+                }
                 self.give_unmatched(&timer, store, out)?;
             }
         }
         store.expire_through(through);
-        self.promise = watermark.behind(self.plan.before.max(self.plan.after));
+        self.output_watermark = watermark.behind(self.plan.before.max(self.plan.after));
         Ok(true)
     }
 
-    fn promise(&self) -> Watermark {
-        self.promise
+    fn output_watermark(&self) -> Watermark {
+        self.output_watermark
     }
 
     fn next_due(&self) -> Option<i64> {

@@ -1,9 +1,10 @@
 //! `lookup`: each record with the newest row of a table.
 
-use super::result::{edit, json_of, value_of};
+use super::result::{edit, is_ambiguous_key, json_of, value_of};
 use super::{Output, StepError, Transform};
-use crate::expr::{EvalError, Row};
+use crate::expr::{EvalError, Expr, Row};
 use crate::format::edit::Edits;
+use crate::model::notice::Notice;
 use crate::model::record::Format;
 use crate::model::value::Value;
 use crate::model::wire::{Put, Reader};
@@ -109,7 +110,16 @@ impl Transform for Lookup<'_> {
         self.key.clear();
         self.key.push(ROW);
         if self.by_text {
-            on.write_text(&mut self.key);
+            // The table may hold the results of a step, whose key for such a text is in quotes.
+            if matches!(&on, Value::Text(text) if is_ambiguous_key(text.as_bytes())) {
+                on.write_json(&mut self.key);
+                if out.table(self.step).row(&self.key).is_none() {
+                    self.key.truncate(1);
+                }
+            }
+            if self.key.len() == 1 {
+                on.write_text(&mut self.key);
+            }
         } else {
             on.write_key(&mut self.key);
         }
@@ -117,5 +127,33 @@ impl Transform for Lookup<'_> {
         edit(&self.insert, json_of(row.record, &mut self.wrapped), found, &[found.len()], &mut self.value)?;
         out.emit(&row.record.with_value(&self.value, Format::Json));
         Ok(())
+    }
+
+    fn inspect(&self, row: Row<'_>, out: &mut dyn Output) -> Vec<Notice> {
+        // Binary numbers start with zeros, so the first key is the likeliest to be one.
+        let Some(first) = out.table(self.step).store.keys(&[ROW], &[ROW + 1], 1).pop() else { return Vec::new() };
+        let (on, first) = (&self.plan.on, &first[1..]);
+        if !self.by_text {
+            let key = format!(
+                "the key `{}` = `{}`",
+                on.text(),
+                self.plan.table_key.as_ref().map_or("kafka_key()", Expr::text)
+            );
+            return on.inspect_key(&key, row).chain(Notice::key_type(&key, first)).collect();
+        }
+        let is_binary = first.iter().any(u8::is_ascii_control) || str::from_utf8(first).is_err();
+        if !is_binary || matches!(on.eval(row), Ok(Value::Bytes(_) | Value::Null)) {
+            return Vec::new();
+        }
+        let fix = match first.len() {
+            size @ (4 | 8) => format!(
+                "for the {size}-byte numbers that Java writes, set on = \"decode(lpad(to_hex({}), {}, '0'), 'hex')\"",
+                on.text(),
+                2 * size
+            ),
+            _ => "set the table's `key_format`".into(),
+        };
+        let what = format!("the table's Kafka keys are binary, and `{}` is matched with them as text", on.text());
+        vec![Notice::Text(format!("{what}; {fix}, or set `table_key` to a field of the row"))]
     }
 }

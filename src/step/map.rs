@@ -4,6 +4,7 @@ use super::result::{edit, json_of};
 use super::{Output, StepError, Transform};
 use crate::expr::{Expr, Row};
 use crate::format::edit::Edits;
+use crate::model::notice::Notice;
 use crate::model::record::Format;
 use crate::model::value::Value;
 use crate::plan::step::{self, FieldPath, MapBase};
@@ -82,5 +83,11 @@ impl Transform for Map<'_> {
         }
         out.emit(&row.record.with_value(value, Format::Json));
         Ok(())
+    }
+
+    fn inspect(&self, row: Row<'_>, _: &mut dyn Output) -> Vec<Notice> {
+        let whole = if let MapBase::Value(expr) = &self.plan.base { Some(expr) } else { None };
+        let fields = self.select.fields.iter().chain(self.set.fields).map(|(_, expr)| expr);
+        fields.chain(whole).filter_map(|expr| expr.inspect(row)).collect()
     }
 }

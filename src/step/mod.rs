@@ -1,12 +1,14 @@
 //! What each `type` of step does to records.
 //!
-//! A step that keeps no state is a [`Transform`]. One that does has two halves. Its [`Front`] runs where a record
-//! arrives: it judges lateness, evaluates every expression, and ships what matters. Its [`Back`] runs where the key
-//! lives, and holds the state. Between them lies a shuffle topic, or nothing if the step runs in place.
+//! A step that keeps no state is a [`Transform`]. A keyed step has two halves. Its [`PreShuffle`] runs where a record
+//! arrives: it judges lateness, evaluates every expression, and writes what the other half needs. Its
+//! [`KeyedOperator`] runs in the task that owns the key, and holds the state. Between them lies a shuffle topic, or
+//! nothing if the step runs in place.
 
 mod cell;
 mod combiner;
 mod dedup;
+mod dirty;
 mod explode;
 mod filter;
 mod join;
@@ -23,6 +25,7 @@ use std::fmt::Display;
 
 use crate::expr::{EvalError, Row};
 use crate::model::event_time::Watermark;
+use crate::model::notice::Notice;
 use crate::model::record::Record;
 use crate::model::wire::Malformed;
 use crate::plan::step::StepKind;
@@ -30,13 +33,15 @@ use crate::plan::{Plan, Side, StepId};
 use crate::state::Store;
 pub use result::{json_of, value_of};
 
-/// Why a record went no further. Whichever it is, the record has changed no state.
+/// Why a step did not finish with a record. A late or bad record has changed no state.
 #[derive(Debug)]
 pub enum StepError {
     Late,
     Bad(EvalError),
-    /// Stored state or a shipment could not be read. That is not the record's fault, and it stops the pipeline.
+    /// Stored state or a shuffle record could not be read. That is not the record's fault, and it stops the pipeline.
     Malformed,
+    /// The transaction has no room for more. The step gets the record again, with this cursor, before any other.
+    OutputFull(Vec<u8>),
 }
 
 impl From<EvalError> for StepError {
@@ -61,57 +66,77 @@ pub trait Output {
     fn reject(&mut self, record: &Record<'_>, error: &dyn Display);
     fn count_filtered(&mut self);
     fn count_repeated(&mut self);
-    /// Whether the transaction is as large as it should get. Work that can wait for the next one must.
-    fn is_full(&self) -> bool;
+    /// Counts work that may write nothing against the transaction, which must also end in time.
+    fn charge(&mut self, bytes: usize);
+    /// Whether the transaction, with the changes to `store`, is as large as it should get. Timers then wait.
+    fn is_full(&mut self, store: &mut Store) -> bool;
+    /// Whether the step must stop even in the middle of a record, and give no further result.
+    fn must_suspend(&self) -> bool;
     fn table(&mut self, step: StepId) -> &mut lookup::Table;
 }
 
-/// Where a front half puts what its back half needs.
-pub trait Shipper {
+/// Where a pre-shuffle half puts what its keyed operator needs.
+pub trait ShuffleWriter {
     /// Equal `route`s reach the same task.
-    fn ship(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>);
-    /// Lets the back half's watermark catch up with this half's. Everything taken so far must have been shipped.
-    fn promise(&mut self);
-    /// Whether [`Self::promise`] would close a window with this end, which the last promise left open.
+    fn write(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>);
+    /// Passes this half's watermark to the keyed operator. Every record taken so far must have been written.
+    fn forward_watermark(&mut self);
+    /// Whether [`Self::forward_watermark`] would close a window with this end that is still open.
     fn would_close(&self, end: i64) -> bool;
-    /// Whether the back half may already be past this task's watermark, as for a partition that was just added.
+    /// Whether the keyed operator may already be past this task's watermark, as for a partition that was just added.
     /// It must then get each record too, to set aside those that come too late.
     fn is_catching_up(&self) -> bool;
 }
 
 pub trait Transform {
     fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError>;
+
+    /// Goes on from the cursor of a [`StepError::OutputFull`].
+    fn resume(&mut self, row: Row<'_>, _cursor: &[u8], out: &mut dyn Output) -> Result<(), StepError> {
+        self.apply(row, out)
+    }
+
+    /// Looks for types that mislead. Only a sample of the records comes here, so it need not be fast.
+    fn inspect(&self, row: Row<'_>, out: &mut dyn Output) -> Vec<Notice>;
 }
 
-pub trait Front {
-    fn take(&mut self, side: Side, row: Row<'_>, shipper: &mut dyn Shipper) -> Result<(), StepError>;
+pub trait PreShuffle {
+    fn take(&mut self, side: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError>;
 
-    /// Whether records were taken that are not shipped yet. The watermark waits behind them.
+    /// As [`Transform::inspect`].
+    fn inspect(&self, side: Side, row: Row<'_>) -> Vec<Notice>;
+
+    /// Whether records were taken that are not sent yet. The watermark waits behind them.
     fn is_holding(&self) -> bool {
         false
     }
 
-    fn flush(&mut self, _shipper: &mut dyn Shipper) {}
+    fn flush(&mut self, _writer: &mut dyn ShuffleWriter) {}
 }
 
-/// Whatever must outlive a commit goes in the store. A back half's own fields are scratch space and hints.
-pub trait Back {
-    fn receive(&mut self, shipment: Shipment<'_>, store: &mut Store, out: &mut dyn Output) -> Result<(), StepError>;
+/// Whatever must outlive a commit goes in the store. A keyed operator's own fields are scratch space and hints.
+pub trait KeyedOperator {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError>;
 
-    /// Tells the store which rows a shipment that is about to come will use.
-    fn foresee(&self, _payload: &[u8], _store: &mut Store) {}
+    /// Tells the store which rows a shuffle record that is about to come will use.
+    fn prefetch(&self, _payload: &[u8], _store: &mut Store) {}
 
     /// Does what is due at `watermark`, and says whether it got through all of it before the transaction was full.
-    /// It is called before the first shipment, whenever the watermark moves, and before each commit.
+    /// It is called before the first shuffle record, whenever the watermark moves, and before each commit.
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed>;
 
-    /// Gives the results that wait for a commit.
-    fn flush(&mut self, _store: &mut Store, _out: &mut dyn Output) -> Result<(), Malformed> {
-        Ok(())
+    /// Gives the results that wait for a commit, and says whether all of them fitted. The store remembers the rest.
+    fn flush(&mut self, _store: &mut Store, _out: &mut dyn Output) -> Result<bool, Malformed> {
+        Ok(true)
     }
 
-    /// The outgoing watermark: no result still to come is behind it.
-    fn promise(&self) -> Watermark;
+    /// No result still to come is behind this watermark.
+    fn output_watermark(&self) -> Watermark;
 
     /// The watermark at which something may next come out.
     fn next_due(&self) -> Option<i64> {
@@ -119,10 +144,13 @@ pub trait Back {
     }
 }
 
+/// What a pre-shuffle half wrote.
 #[derive(Clone, Copy)]
-pub struct Shipment<'a> {
+pub struct ShuffleRecord<'a> {
     pub payload: &'a [u8],
     pub record: Option<&'a Record<'a>>,
+    /// That of a [`StepError::OutputFull`], if the step has begun with this record before.
+    pub cursor: Option<&'a [u8]>,
 }
 
 pub fn transform(plan: &Plan, step: StepId) -> Option<Box<dyn Transform + '_>> {
@@ -136,17 +164,36 @@ pub fn transform(plan: &Plan, step: StepId) -> Option<Box<dyn Transform + '_>> {
 }
 
 /// The two halves of a stateful step. `salt` keys the hash that ids are stored as.
-pub fn halves(plan: &Plan, step: StepId, salt: [u64; 2]) -> Option<(Box<dyn Front + '_>, Box<dyn Back + '_>)> {
+pub fn keyed(
+    plan: &Plan,
+    step: StepId,
+    salt: [u64; 2],
+) -> Option<(Box<dyn PreShuffle + '_>, Box<dyn KeyedOperator + '_>)> {
     let name = &plan.steps[step].name;
     Some(match &plan.steps[step].kind {
-        StepKind::Dedup(plan) => (Box::new(dedup::Ids::new(plan, salt)), Box::new(dedup::Seen::new(plan))),
-        StepKind::Window(plan) => (Box::new(window::Assign::new(plan)), Box::new(window::Windows::new(name, plan))),
-        StepKind::Session(plan) => (Box::new(session::Bursts::new(plan)), Box::new(session::Sessions::new(name, plan))),
-        StepKind::Totals(plan) => (Box::new(totals::Changes::new(plan)), Box::new(totals::Totals::new(name, plan))),
-        StepKind::Trailing(plan) => (Box::new(trailing::Each::new(plan)), Box::new(trailing::Trailing::new(plan))),
-        StepKind::Join(plan) => (Box::new(join::Keys::new(plan)), Box::new(join::Buffers::new(plan))),
+        StepKind::Dedup(plan) => {
+            (Box::new(dedup::DedupPreShuffle::new(plan, salt)), Box::new(dedup::DedupOperator::new(plan)))
+        }
+        StepKind::Window(plan) => {
+            (Box::new(window::WindowPreShuffle::new(plan)), Box::new(window::WindowOperator::new(name, plan)))
+        }
+        StepKind::Session(plan) => {
+            (Box::new(session::SessionPreShuffle::new(plan)), Box::new(session::SessionOperator::new(name, plan)))
+        }
+        StepKind::Totals(plan) => {
+            (Box::new(totals::TotalsPreShuffle::new(plan)), Box::new(totals::TotalsOperator::new(name, plan)))
+        }
+        StepKind::Trailing(plan) => {
+            (Box::new(trailing::TrailingPreShuffle::new(plan)), Box::new(trailing::TrailingOperator::new(plan)))
+        }
+        StepKind::Join(plan) => (Box::new(join::JoinPreShuffle::new(plan)), Box::new(join::JoinOperator::new(plan))),
         StepKind::Filter(_) | StepKind::Map(_) | StepKind::Explode(_) | StepKind::Lookup(_) => return None,
     })
+}
+
+/// What one of many results of a record costs a transaction, even if a later step drops the result.
+fn fan_out_cost(result: &[u8]) -> usize {
+    8 + result.len() / 16
 }
 
 /// Which task a key belongs to. State is stored by it, so it can never change.

@@ -3,7 +3,7 @@
 use super::cell::Cell;
 use super::{Output, StepError};
 use crate::expr::EvalError;
-use crate::format::edit::Edits;
+use crate::format::{self, edit::Edits};
 use crate::model::event_time::{EventTime, Watermark};
 use crate::model::json;
 use crate::model::record::{Format, Origin, Record};
@@ -47,14 +47,30 @@ pub fn edit(edits: &Edits, base: &[u8], texts: &[u8], ends: &[usize], out: &mut 
     outcome.map_err(|error| EvalError::new(error).into())
 }
 
+/// Whether a text is also the Kafka key of another group: of null, a boolean, a number, an array or an object, or of
+/// a text that is put in quotes for this reason.
+#[inline]
+pub fn is_ambiguous_key(text: &[u8]) -> bool {
+    let may_be_json = matches!(text.first(), Some(b'0'..=b'9' | b'-' | b'"' | b'[' | b'{'));
+    if !may_be_json || format::validate(text, Format::Json).is_err() {
+        return matches!(text, b"null" | b"true" | b"false");
+    }
+    let (value, mut stored) = (Value::from_json(text), Vec::new());
+    if let Value::Text(inner) = &value {
+        return is_ambiguous_key(inner.as_bytes());
+    }
+    value.write_key(&mut stored);
+    Value::read_key(&mut Reader(&stored)).is_ok_and(|value| value.to_text().as_bytes() == text)
+}
+
 /// Replaces `out` with the Kafka key for a group of `count` values: one as text, several as a JSON array.
 pub fn group_key(group: &[u8], count: usize, out: &mut Vec<u8>) -> Result<Format, Malformed> {
     let mut reader = Reader(group);
     out.clear();
     if count == 1 {
         let value = Value::read_key(&mut reader)?;
-        match value {
-            Value::Null => value.write_json(out),
+        match &value {
+            Value::Text(text) if is_ambiguous_key(text.as_bytes()) => value.write_json(out),
             _ => value.write_text(out),
         }
         return Ok(if matches!(value, Value::Bytes(_)) { Format::Bytes } else { Format::Text });

@@ -3,13 +3,14 @@
 //! Rows: each open session under its group and the time of its last record, and a timer at a time that the session
 //! once ended at. A timer that finds its session longer is set again, so a growing session does not move its timer.
 
-use super::cell::{Cell, Owner, key_times, row_key};
+use super::cell::{Cell, SetKey, key_times, row_key};
 use super::combiner::{Combiner, Partial};
 use super::result::{Results, WindowFields};
 use super::timers::{Timers, read_timer, timer_key};
-use super::{Back, Front, Output, Shipment, Shipper, StepError};
+use super::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError};
 use crate::expr::Row;
 use crate::model::event_time::Watermark;
+use crate::model::notice::Notice;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::plan::Side;
 use crate::plan::step::Session;
@@ -19,42 +20,46 @@ use crate::state::Store;
 const SESSION: u8 = b'S';
 
 /// Combines records of a group that come one after another and share a session. The span is their first and last time.
-pub struct Bursts<'p> {
+pub struct SessionPreShuffle<'p> {
     gap: i64,
     combiner: Combiner<'p>,
 }
 
-impl<'p> Bursts<'p> {
+impl<'p> SessionPreShuffle<'p> {
     pub fn new(plan: &'p Session) -> Self {
         Self { gap: plan.gap, combiner: Combiner::new(&plan.grouping) }
     }
 }
 
-impl Front for Bursts<'_> {
-    fn take(&mut self, _: Side, row: Row<'_>, shipper: &mut dyn Shipper) -> Result<(), StepError> {
+impl PreShuffle for SessionPreShuffle<'_> {
+    fn take(&mut self, _: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
         if row.record.time.is_behind(row.record.watermark) {
             return Err(StepError::Late);
         }
         let time = row.record.time.0;
-        if shipper.is_catching_up() {
-            return Ok(self.combiner.ship_alone(row, [time; 2], shipper)?);
+        if writer.is_catching_up() {
+            return Ok(self.combiner.send_alone(row, [time; 2], writer)?);
         }
-        let index = self.combiner.read(row, [0; 2], shipper)?;
+        let index = self.combiner.read(row, [0; 2], writer)?;
         let burst =
             self.combiner.span(index).filter(|[first, last]| (first - self.gap..=last + self.gap).contains(&time));
         if burst.is_none() {
-            self.combiner.ship(index, None, shipper);
+            self.combiner.send(index, None, writer);
         }
         self.combiner.add(index, burst.map_or([time; 2], |[first, last]| [first.min(time), last.max(time)]));
         Ok(())
+    }
+
+    fn inspect(&self, _: Side, row: Row<'_>) -> Vec<Notice> {
+        self.combiner.inspect(row)
     }
 
     fn is_holding(&self) -> bool {
         self.combiner.is_holding()
     }
 
-    fn flush(&mut self, shipper: &mut dyn Shipper) {
-        self.combiner.flush(shipper);
+    fn flush(&mut self, writer: &mut dyn ShuffleWriter) {
+        self.combiner.flush(writer);
     }
 }
 
@@ -66,11 +71,11 @@ struct Stored {
     cell: std::ops::Range<usize>,
 }
 
-pub struct Sessions<'p> {
+pub struct SessionOperator<'p> {
     gap: i64,
     timers: Timers,
     watermark: Watermark,
-    promise: Watermark,
+    output_watermark: Watermark,
     cell: Cell<'p>,
     results: Results<'p>,
     /// The sessions that [`Self::find`] found, and their cells.
@@ -79,13 +84,13 @@ pub struct Sessions<'p> {
     buffers: [Vec<u8>; 2],
 }
 
-impl<'p> Sessions<'p> {
+impl<'p> SessionOperator<'p> {
     pub fn new(step: &'p str, plan: &'p Session) -> Self {
         Self {
             gap: plan.gap,
             timers: Timers::default(),
             watermark: Watermark::NONE,
-            promise: Watermark::NONE,
+            output_watermark: Watermark::NONE,
             cell: Cell::new(&plan.grouping.aggregates),
             results: Results::new(step, &plan.grouping),
             found: Vec::new(),
@@ -127,27 +132,72 @@ impl<'p> Sessions<'p> {
         self.watermark.behind(self.gap + 1).0
     }
 
-    fn fire(&mut self, timer: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
+    /// Says whether the timer is done with. If not, it must fire again.
+    fn fire(&mut self, timer: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
         let (time, group) = read_timer(timer)?;
-        store.delete(timer);
         self.find(group, time, time, store)?;
-        let Some(session) = self.found.pop() else { return Ok(()) };
-        if session.last > self.closed_through() {
-            return self.set_timer(group, session.last, store);
+        match self.found.pop() {
+            Some(session) if session.last > self.closed_through() => self.set_timer(group, session.last, store)?,
+            Some(session) => {
+                // No record can join a closed session, and its result needs only the sizes of its sets.
+                if !self.cell.remove_members(SetKey(group, &[session.id]), None, store, out)? {
+                    return Ok(false);
+                }
+                self.cell.reset();
+                self.cell.merge(Reader(&self.cells[session.cell]))?;
+                let (start, end) = (session.first, session.last + self.gap);
+                self.results.window(WindowFields { start, end, revision: 0, closed: None }, group, &self.cell, out)?;
+                row_key(&mut self.buffers[0], SESSION, group, &[session.last]);
+                store.delete(&self.buffers[0]);
+            }
+            None => {}
         }
+        store.delete(timer);
+        Ok(true)
+    }
+
+    /// Stores `cell` as a session.
+    fn put(&mut self, group: &[u8], [first, last, id]: [i64; 3], store: &mut Store) {
+        let [key, value] = &mut self.buffers;
+        row_key(key, SESSION, group, &[last]);
+        value.clear();
+        value.put_int(last - first);
+        value.put_int(last - id);
+        self.cell.encode(value);
+        store.put(key, value, None);
+    }
+
+    /// Moves the members of the sessions that were found to the one that has the most, which ends up last in `found`.
+    /// Says whether it got through all of them before the transaction was full.
+    fn unite_members(&mut self, group: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
+        self.found.sort_by_cached_key(|session| {
+            self.cell.merge(Reader(&self.cells[session.cell.clone()])).map(|()| self.cell.members()).ok()
+        });
+        let (heir, others) = self.found.split_last_mut().ok_or(Malformed)?;
         self.cell.reset();
-        self.cell.merge(Reader(&self.cells[session.cell]))?;
-        let window = WindowFields { start: session.first, end: session.last + self.gap, revision: 0, closed: None };
-        self.results.window(window, group, &self.cell, out)?;
-        row_key(&mut self.buffers[0], SESSION, group, &[session.last]);
-        store.delete(&self.buffers[0]);
-        self.cell.remove_members(Owner(group, &[session.id]), None, store)
+        self.cell.merge(Reader(&self.cells[heir.cell.clone()]))?;
+        let mut is_done = true;
+        for Stored { id, .. } in others {
+            is_done = is_done
+                && self.cell.remove_members(SetKey(group, &[*id]), Some(SetKey(group, &[heir.id])), store, out)?;
+        }
+        heir.cell.start = self.cells.len();
+        self.cell.encode(&mut self.cells);
+        heir.cell.end = self.cells.len();
+        let times = [heir.first, heir.last, heir.id];
+        self.put(group, times, store);
+        Ok(is_done)
     }
 }
 
-impl Back for Sessions<'_> {
-    fn receive(&mut self, shipment: Shipment<'_>, store: &mut Store, _: &mut dyn Output) -> Result<(), StepError> {
-        let partial = Partial::decode(shipment.payload)?;
+impl KeyedOperator for SessionOperator<'_> {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let partial = Partial::decode(received.payload)?;
         let (group, [first, last]) = (partial.group, partial.span);
         if first < self.watermark.0 {
             return Err(StepError::Late);
@@ -155,61 +205,49 @@ impl Back for Sessions<'_> {
         self.find(group, first - self.gap, last + self.gap, store)?;
         let first = self.found.first().map_or(first, |session| session.first.min(first));
         let last = self.found.last().map_or(last, |session| session.last.max(last));
-
-        // The session with the most members keeps them, and is merged last so that the counts are its own.
-        if self.found.len() > 1 && self.cell.has_sets() {
-            self.found.sort_by_cached_key(|session| {
-                self.cell.merge(Reader(&self.cells[session.cell.clone()])).map(|()| self.cell.members()).ok()
-            });
+        if self.found.len() > 1 && self.cell.has_sets() && !self.unite_members(group, store, out)? {
+            return Err(StepError::OutputFull(Vec::new()));
         }
+        // The session that has the members is merged last, so that the counts are its own.
         let id = self.found.last().map_or(first, |session| session.id);
         self.cell.reset();
         for session in &self.found {
             self.cell.merge(Reader(&self.cells[session.cell.clone()]))?;
-        }
-        let [key, value] = &mut self.buffers;
-        for session in &self.found {
-            if session.id != id {
-                self.cell.remove_members(Owner(group, &[session.id]), Some(Owner(group, &[id])), store)?;
-            }
             if session.last != last {
-                row_key(key, SESSION, group, &[session.last]);
-                store.delete(key);
+                row_key(&mut self.buffers[0], SESSION, group, &[session.last]);
+                store.delete(&self.buffers[0]);
             }
         }
-        self.cell.absorb(&partial, Owner(group, &[id]), None, store)?;
-        row_key(key, SESSION, group, &[last]);
-        value.clear();
-        value.put_int(last - first);
-        value.put_int(last - id);
-        self.cell.encode(value);
-        store.put(key, value, None);
+        self.cell.absorb(&partial, SetKey(group, &[id]), None, store)?;
+        self.put(group, [first, last, id], store);
         if self.found.is_empty() {
             self.set_timer(group, last, store)?;
         }
         Ok(())
     }
 
-    fn foresee(&self, payload: &[u8], store: &mut Store) {
-        store.expect(&[SESSION], Partial::group_of(payload));
+    fn prefetch(&self, payload: &[u8], store: &mut Store) {
+        store.queue_prefetch(&[SESSION], Partial::group_of(payload));
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
         self.watermark = watermark;
         while self.timers.any_due(self.closed_through()) {
-            if out.is_full() {
+            if out.is_full(store) {
                 return Ok(false);
             }
             for timer in self.timers.take_due(self.closed_through(), store)? {
-                self.fire(&timer, store, out)?;
+                if out.is_full(store) || !self.fire(&timer, store, out)? {
+                    return self.timers.rewind(&timer).map(|()| false);
+                }
             }
         }
-        self.promise = watermark.behind(1);
+        self.output_watermark = watermark.behind(1);
         Ok(true)
     }
 
-    fn promise(&self) -> Watermark {
-        self.promise
+    fn output_watermark(&self) -> Watermark {
+        self.output_watermark
     }
 
     fn next_due(&self) -> Option<i64> {

@@ -45,13 +45,18 @@ impl Timers {
     /// Stores a timer, whose key is from [`timer_key`].
     pub fn set(&mut self, key: &[u8], value: &[u8], stamp: Option<i64>, store: &mut Store) -> Result<(), Malformed> {
         store.put(key, value, stamp);
+        self.rewind(key)
+    }
+
+    /// Makes a timer and all later ones due again, for a step that took them and had no room to fire them.
+    pub fn rewind(&mut self, key: &[u8]) -> Result<(), Malformed> {
         if self.next.as_ref().is_none_or(|(_, next)| key < &next[..]) {
             self.next = Some((read_timer(key)?.0, key.to_vec()));
         }
         Ok(())
     }
 
-    /// The next few timers at or before `through`. The caller must fire them all; their rows are left to it.
+    /// The next few timers at or before `through`. The caller deletes their rows as it fires them.
     pub fn take_due(&mut self, through: i64, store: &Store) -> Result<Vec<Vec<u8>>, Malformed> {
         let (mut due, mut next) = (Vec::new(), Ok(None));
         let Some((_, from)) = &self.next else { return Ok(due) };

@@ -3,13 +3,14 @@
 //! Rows: cells for each millisecond, and for two coarser grids above that. Any stretch of time is a few dozen coarse
 //! cells and some fine ones at its edges, so a busy group does not cost a pass over all its records each time.
 
-use super::cell::{Cell, Owner, key_times, row_key};
+use super::cell::{Cell, SetKey, key_times, row_key};
 use super::combiner::{Combiner, Partial};
 use super::result::{edit, json_of};
-use super::{Back, Front, Output, Shipment, Shipper, StepError};
+use super::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError};
 use crate::expr::Row;
 use crate::format::edit::Edits;
 use crate::model::event_time::Watermark;
+use crate::model::notice::Notice;
 use crate::model::record::Format;
 use crate::model::wire::{Malformed, Reader};
 use crate::plan::{Side, step};
@@ -18,24 +19,28 @@ use crate::state::Store;
 /// Group, width, start → cell.
 const CELL: u8 = b'C';
 
-pub struct Each<'p>(Combiner<'p>);
+pub struct TrailingPreShuffle<'p>(Combiner<'p>);
 
-impl<'p> Each<'p> {
+impl<'p> TrailingPreShuffle<'p> {
     pub fn new(plan: &'p step::Trailing) -> Self {
         Self(Combiner::new(&plan.grouping))
     }
 }
 
-impl Front for Each<'_> {
-    fn take(&mut self, _: Side, row: Row<'_>, shipper: &mut dyn Shipper) -> Result<(), StepError> {
+impl PreShuffle for TrailingPreShuffle<'_> {
+    fn take(&mut self, _: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
         if row.record.time.is_behind(row.record.watermark) {
             return Err(StepError::Late);
         }
-        Ok(self.0.ship_alone(row, [0; 2], shipper)?)
+        Ok(self.0.send_alone(row, [0; 2], writer)?)
+    }
+
+    fn inspect(&self, _: Side, row: Row<'_>) -> Vec<Notice> {
+        self.0.inspect(row)
     }
 }
 
-pub struct Trailing<'p> {
+pub struct TrailingOperator<'p> {
     size: i64,
     /// The widths of the grids, finest first. Each divides the next.
     widths: Vec<i64>,
@@ -48,7 +53,7 @@ pub struct Trailing<'p> {
     buffers: [Vec<u8>; 3],
 }
 
-impl<'p> Trailing<'p> {
+impl<'p> TrailingOperator<'p> {
     pub fn new(plan: &'p step::Trailing) -> Self {
         let fine = (plan.size / 1_024).max(1);
         let mut widths = vec![1, fine, fine * 32];
@@ -84,9 +89,14 @@ impl<'p> Trailing<'p> {
     }
 }
 
-impl Back for Trailing<'_> {
-    fn receive(&mut self, shipment: Shipment<'_>, store: &mut Store, out: &mut dyn Output) -> Result<(), StepError> {
-        let (partial, record) = (Partial::decode(shipment.payload)?, shipment.record.ok_or(Malformed)?);
+impl KeyedOperator for TrailingOperator<'_> {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let (partial, record) = (Partial::decode(received.payload)?, received.record.ok_or(Malformed)?);
         if record.time.is_behind(self.watermark) {
             return Err(StepError::Late);
         }
@@ -96,7 +106,7 @@ impl Back for Trailing<'_> {
         self.gather(group, self.widths.len() - 1, time - self.size + 1, time + 1, store)?;
         self.cell.merge_partial(&partial)?;
         if self.cell.has_sets() {
-            self.cell.count_union(self.merged.iter().map(|times| Owner(group, times)), partial.members(), store)?;
+            self.cell.count_union(self.merged.iter().map(|times| SetKey(group, times)), partial.members(), store)?;
         }
         // The result comes first: if it cannot be made, the record is bad and must leave no trace.
         let [texts, wrapped, value] = &mut self.buffers;
@@ -109,7 +119,7 @@ impl Back for Trailing<'_> {
         edit(&self.edits, json_of(record, wrapped), texts, &self.ends, value)?;
         for &width in &self.widths {
             let start = time - time.rem_euclid(width);
-            self.cell.update(CELL, Owner(group, &[width, start]), &partial, start + width - 1, store)?;
+            self.cell.update(CELL, SetKey(group, &[width, start]), &partial, start + width - 1, store)?;
         }
         out.emit(&record.with_value(value, Format::Json));
         Ok(())
@@ -121,7 +131,7 @@ impl Back for Trailing<'_> {
         Ok(true)
     }
 
-    fn promise(&self) -> Watermark {
+    fn output_watermark(&self) -> Watermark {
         self.watermark
     }
 }

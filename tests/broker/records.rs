@@ -1,5 +1,9 @@
 //! Records as Kafka holds them, on their way in and out: keys, headers, tombstones, limits and dead letters.
 
+mod fan_out;
+mod large;
+mod mismatches;
+
 use serde_json::json;
 
 use crate::kit::{Kafka, Message, Pipeline, Record, unique};

@@ -90,6 +90,9 @@ impl<'p> Direct<'p> {
     }
 
     pub fn feed(&mut self, task: TaskId, key: Option<&[u8]>, value: Option<&[u8]>) {
+        if self.offline.tasks[&task].is_blocked() {
+            self.commit();
+        }
         let record = self.record(task, self.offline.tasks[&task].next().offset, key, value);
         self.offline.tasks.get_mut(&task).unwrap().process(record, &mut self.offline.env);
     }

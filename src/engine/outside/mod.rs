@@ -7,8 +7,9 @@ pub mod postgres;
 #[cfg(test)]
 mod tests;
 
+use super::component::Component;
 use super::dead_letter::Reason;
-use super::emitter::{Emitter, Head};
+use super::env::Env;
 use super::rows::SinkRow;
 use crate::expr::{EvalError, Row};
 use crate::format::fields::Slots;
@@ -43,9 +44,9 @@ pub(super) fn reads_fields(kind: &SinkKind) -> bool {
 }
 
 /// Whether a node is a sink outside Kafka that makes a row of this tombstone.
-pub(super) fn takes_tombstone(head: &Head<'_>, record: &Record<'_>) -> bool {
-    let (Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id)) = head.edges.role else { return false };
-    matches!(&head.plan.sinks[id].kind, SinkKind::Postgres(sink) if postgres::takes_tombstone(sink, record))
+pub(super) fn takes_tombstone(component: &Component<'_>, record: &Record<'_>) -> bool {
+    let (Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id)) = component.edges.role else { return false };
+    matches!(&component.plan.sinks[id].kind, SinkKind::Postgres(sink) if postgres::takes_tombstone(sink, record))
 }
 
 /// Appends a row as JSON, as `semel try` shows it.
@@ -62,34 +63,34 @@ impl<'p> Encoder<'p> {
     }
 
     #[inline]
-    pub(super) fn take(&mut self, row: Row<'_>, out: &mut Emitter<'_, '_>) {
+    pub(super) fn take(&mut self, row: Row<'_>, component: &mut Component<'_>, env: &mut Env) {
         self.payload.clear();
         let outcome = match self.kind {
-            SinkKind::Postgres(sink) => postgres::encode(sink, &out.head.plan.fields, row, &mut self.payload),
+            SinkKind::Postgres(sink) => postgres::encode(sink, &component.plan.fields, row, &mut self.payload),
             SinkKind::File(sink) => file::encode(sink, row, &mut self.payload),
             SinkKind::Http(sink) => http::encode(sink, row, &mut self.payload),
             SinkKind::Kafka(_) => unreachable!("a Kafka sink has an encoder of its own"),
         };
         if let Err(Bad(reason, error)) = outcome {
-            return out.set_aside(row.record, reason, &error);
+            return component.set_aside(row.record, reason, &error, env);
         }
-        let size = out.env.batch.rows.push(self.id, &self.payload, row.record);
-        out.env.batch.charge(size);
-        out.head.counts.out += 1;
+        let size = env.batch.rows.push(self.id, &self.payload, row.record);
+        env.batch.charge(size);
+        component.counts.out += 1;
     }
 
     /// Takes a record from the sink's outbox.
-    pub(super) fn deliver(&mut self, record: &Record<'_>, out: &mut Emitter<'_, '_>) {
+    pub(super) fn deliver(&mut self, record: &Record<'_>, component: &mut Component<'_>, env: &mut Env) {
         // The sink may have been edited since the tombstone was put in the outbox.
-        if record.value.is_none() && !takes_tombstone(out.head, record) {
-            return out.head.counts.tombstones += 1;
+        if record.value.is_none() && !takes_tombstone(component, record) {
+            return component.counts.tombstones += 1;
         }
         let mut slots = std::mem::take(&mut self.slots);
         slots.clear();
         let value = record.value.filter(|_| reads_fields(self.kind));
-        match value.map_or(Ok(()), |value| out.head.plan.fields.scan(value, record.format, &mut slots)) {
-            Ok(()) => self.take(Row { record, slots: &slots }, out),
-            Err(error) => out.set_aside(record, Reason::Decode, &error),
+        match value.map_or(Ok(()), |value| component.plan.fields.scan(value, record.format, &mut slots)) {
+            Ok(()) => self.take(Row { record, slots: &slots }, component, env),
+            Err(error) => component.set_aside(record, Reason::Decode, &error, env),
         }
         self.slots = slots;
     }

@@ -2,28 +2,31 @@
 
 use super::Task;
 use crate::engine::dead_letter::Reason;
+use crate::engine::env::Env;
 use crate::engine::letter::Letter;
-use crate::engine::node::Work;
+use crate::engine::node::Operator;
 use crate::engine::rows::Replay;
-use crate::engine::{Env, source};
+use crate::engine::source;
 use crate::expr::Row;
 use crate::format::decode::{Decoder, Undecoded};
 use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
-use crate::model::record::Record;
+use crate::model::record::{ElementPath, Record};
 
 impl Task<'_> {
     /// Gives a dead letter to its component, as if it had just arrived there. It is not taken if a schema is wanted.
     pub fn replay(&mut self, letter: &Letter<'_>, env: &mut Env) -> bool {
         assert_eq!(letter.task, self.id, "a dead letter is for one task");
+        self.finish_backlog(env);
         let (node, earlier) = (&self.graph.nodes[letter.node], env.batch.rejections.len());
-        let is_sink = matches!(node.work, Work::KafkaSink(_) | Work::Enqueue(_) | Work::Outside(_));
+        let is_sink = matches!(node.operator, Operator::KafkaSink(_) | Operator::Enqueue(_) | Operator::Outside(_));
         env.batch.rows.at = (self.id, self.next);
         env.batch.rows.replay = is_sink.then_some(Replay { first_try: letter.first_try });
         let is_taken = self.feed(letter, env);
+        self.keep_deferred(env);
         env.batch.rows.replay = None;
         // A second refusal by the component that set the record aside is no sign of an outage.
-        let component = &self.graph.nodes[letter.node].head.counts_key;
+        let component = &self.graph.nodes[letter.node].component.id;
         if env.batch.rejections.get(earlier).is_some_and(|rejection| rejection.component == *component) {
             env.batch.rejections.truncate(earlier);
         }
@@ -35,8 +38,12 @@ impl Task<'_> {
             return self.read_source(letter.record, env);
         }
         let (plan, mut slots, [mut key, mut value]) = (self.plan, Slots::default(), <[Decoder; 2]>::default());
-        // What the task has promised since then holds for this record too.
-        let mut record = Record { watermark: self.graph.nodes[letter.node].input, ..letter.record };
+        // The record is judged by the watermark that its component has now.
+        let mut record = Record {
+            watermark: self.graph.nodes[letter.node].input_watermark,
+            element: ElementPath(&letter.element),
+            ..letter.record
+        };
         let [key_source, value_source] = letter.decoders.map(|source| source.map(|id| &plan.sources[id]));
         let schemas = &mut env.schemas;
         let decoded = key_source.map_or(Ok(()), |from| source::decode_key(from, &mut record, &mut key, schemas));
@@ -59,20 +66,20 @@ impl Task<'_> {
                 let mut record = letter.record;
                 (record.original.key, record.original.value) =
                     (key_source.and(record.key), value_source.and(record.value));
-                let (_, mut out) = self.graph.at(letter.node, env);
-                out.head.counts.taken += 1;
-                out.set_aside(&record, Reason::Decode, &error);
+                let (_, out) = self.graph.at(letter.node, env);
+                out.component.counts.taken += 1;
+                out.component.set_aside(&record, Reason::Decode, &error, out.env);
             }
         }
         true
     }
 
     /// An edit has made this task a sender to a step whose watermark was already at `floor`. Until it is there too,
-    /// it ships each record whole, so that the step can set aside those that come too late.
+    /// it sends each record whole, so that the step can set aside those that come too late.
     pub fn catch_up_to(&mut self, floor: Watermark) {
         for node in &mut self.graph.nodes {
-            if let Work::Send { catching_up, .. } = &mut node.work {
-                *catching_up = self.catching_up || node.input < floor;
+            if let Operator::Send { sender, .. } = &mut node.operator {
+                sender.is_catching_up = self.catching_up || node.input_watermark < floor;
             }
         }
     }

@@ -2,9 +2,11 @@
 
 use super::{Input, percentile, state};
 use crate::expr::eval::Scope;
+use crate::expr::mismatch::text_order;
 use crate::expr::node::Node;
 use crate::expr::{CompileError, EvalError, Reads, Row, convert};
 use crate::model::decimal::Decimal;
+use crate::model::notice::Notice;
 use crate::model::number;
 use crate::model::value::Value;
 
@@ -128,6 +130,22 @@ impl Call {
         // Records of one event time are ordered by where they are in Kafka.
         reads.origin |= matches!(self.kind, Kind::First | Kind::Last);
         self.argument.iter().chain(&self.filter).for_each(|node| reads.add(node));
+    }
+
+    pub(super) fn inspect(&self, row: Row<'_>) -> Option<Notice> {
+        let what = match self.argument.as_ref().and_then(Node::path) {
+            Some(path) => format!("{}({})", self.name, path.join(".")),
+            None => format!("the argument of {}()", self.name),
+        };
+        if self.argument.iter().chain(&self.filter).any(|node| node.orders_numeric_texts(row)) {
+            return Some(text_order(&format!("a comparison in {}()", self.name)));
+        }
+        let argument = self.argument.as_ref()?;
+        match self.kind {
+            Kind::Min | Kind::Max => argument.is_numeric_text(row).then(|| text_order(&what)),
+            Kind::CountDistinct { .. } | Kind::ApproxCountDistinct => argument.key_type(&what, row),
+            _ => None,
+        }
     }
 
     #[inline]

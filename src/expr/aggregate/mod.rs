@@ -19,6 +19,7 @@ use super::node::Node;
 use super::{CompileError, EvalError, Reads, Row, tokens};
 use crate::format::fields::Fields;
 use crate::model::decimal::Decimal;
+use crate::model::notice::Notice;
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
 pub(super) use call::{Calls, NAMES, Syntax};
@@ -60,6 +61,12 @@ enum Input {
 }
 
 impl Inputs {
+    /// The size of values that an accumulator may keep, if they are large enough to matter beside the accumulator.
+    #[inline]
+    pub fn large_bytes(&self) -> usize {
+        self.bytes.len().saturating_sub(1_024)
+    }
+
     /// For each `count(distinct)` that this record adds to: the index of its set, and the value as a key.
     pub fn members(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.each.iter().filter_map(|input| match input {
@@ -113,6 +120,10 @@ impl Aggregates {
     /// Empties an accumulator, and keeps its memory.
     pub fn reset(&self, accumulator: &mut Accumulator) {
         accumulator.0.iter_mut().for_each(State::reset);
+    }
+
+    pub fn inspect(&self, row: Row<'_>) -> impl Iterator<Item = Notice> {
+        self.calls.0.iter().filter_map(move |call| call.inspect(row))
     }
 
     /// Evaluates every argument. All that can fail does so here, so that a bad record changes no accumulator.

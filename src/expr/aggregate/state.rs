@@ -9,7 +9,7 @@ use super::percentile::Histogram;
 use super::sum::Sum;
 use crate::expr::EvalError;
 use crate::expr::eval::Evaluated;
-use crate::model::record::{Origin, Record};
+use crate::model::record::{ElementPath, Origin, Record};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Put, Reader};
 
@@ -108,18 +108,19 @@ impl State {
 #[derive(Clone, Debug)]
 pub struct Best {
     wanted: Ordering,
-    /// Whether a candidate starts with its record's time and origin, which then outrank its value.
+    /// Whether a candidate starts with its record's time, origin and element path, which then outrank its value.
     timed: bool,
     /// As [`write_candidate`] wrote it, so that taking a new one allocates nothing. Empty if there is none.
     held: Vec<u8>,
 }
 
-type Position<'a> = Option<(i64, Origin<'a>)>;
+type Position<'a> = Option<(i64, Origin<'a>, ElementPath<'a>)>;
 
 pub fn write_candidate(timed: Option<&Record<'_>>, value: &Value<'_>, out: &mut Vec<u8>) {
-    if let Some(Record { time, origin, .. }) = timed {
+    if let Some(Record { time, origin, element, .. }) = timed {
         out.put_int(time.0);
         origin.encode(out);
+        element.encode(out);
     }
     value.write_exact(out);
 }
@@ -130,7 +131,7 @@ impl Best {
         let mut reader = Reader(candidate);
         let mut position = None;
         if self.timed {
-            position = Some((reader.int()?, Origin::decode(&mut reader)?));
+            position = Some((reader.int()?, Origin::decode(&mut reader)?, ElementPath::decode(&mut reader)?));
         }
         Ok((position, Value::read_key(&mut reader)?))
     }

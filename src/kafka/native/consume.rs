@@ -185,6 +185,8 @@ impl<'a> Fetched<'a> {
             let mut list = std::ptr::null_mut();
             match (!is_bare).then(|| sys::rd_kafka_message_headers(raw, &mut list)) {
                 None | Some(sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT) => {}
+                // The rest of the record is whole, so it can be set aside.
+                Some(sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__BAD_MSG) => headers.extend(Headers::UNREADABLE.0),
                 Some(code) => {
                     Error::check(code)?;
                     for index in 0..sys::rd_kafka_header_cnt(list) {

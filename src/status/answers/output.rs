@@ -37,6 +37,9 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
     surges(plan, facts, found);
     let is_only_branch = written == 0 && plan.sinks.len() == 1;
     for component in &snapshot.components {
+        for notice in &component.notices {
+            found.add(Level::Notice, "notice", "Worth a look", format!("{}: {notice}.", component.id));
+        }
         dead_end(component, is_only_branch, found);
         if let Some((due, holder)) = component.next_due.zip(component.held_by.as_ref()) {
             // Once results flow, an open window is only the next of them.

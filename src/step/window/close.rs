@@ -1,32 +1,33 @@
-//! The back half of a window: panes in, results out.
+//! The keyed operator of a window: panes in, results out.
 //!
 //! Rows: a cell for each group and pane, and a timer for each group and window that holds its next revision and
 //! whether it has closed. A pane sets the timer of its first open window only; each window that closes sets the next.
-
-use std::collections::BTreeSet;
 
 use super::bounds::Bounds;
 use crate::model::event_time::Watermark;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::plan::step::Window;
 use crate::state::Store;
-use crate::step::cell::{Cell, Owner, key_times, row_key};
+use crate::step::cell::{Cell, SetKey, key_times, row_key};
 use crate::step::combiner::Partial;
+use crate::step::dirty::DirtyKeys;
 use crate::step::result::{Results, WindowFields};
 use crate::step::timers::{Timers, read_timer, timer_key};
-use crate::step::{Back, Output, Shipment, StepError};
+use crate::step::{KeyedOperator, Output, ShuffleRecord, StepError};
 
 /// Group, last end, first end → cell.
 const PANE: u8 = b'P';
+/// What the merge of a pane costs a transaction, in bytes. One result may take thousands.
+const PANE_COST: usize = 4;
 
-pub struct Windows<'p> {
+pub struct WindowOperator<'p> {
     plan: &'p Window,
     bounds: Bounds<'p>,
     timers: Timers,
     watermark: Watermark,
-    promise: Watermark,
+    output_watermark: Watermark,
     /// The timers of windows whose result must come out again before the next commit.
-    changed: BTreeSet<Vec<u8>>,
+    dirty: DirtyKeys,
     cell: Cell<'p>,
     results: Results<'p>,
     keys: [Vec<u8>; 2],
@@ -52,15 +53,15 @@ impl Status {
     }
 }
 
-impl<'p> Windows<'p> {
+impl<'p> WindowOperator<'p> {
     pub fn new(step: &'p str, plan: &'p Window) -> Self {
         Self {
             plan,
             bounds: Bounds::new(&plan.shape),
             timers: Timers::default(),
             watermark: Watermark::NONE,
-            promise: Watermark::NONE,
-            changed: BTreeSet::new(),
+            output_watermark: Watermark::NONE,
+            dirty: DirtyKeys::default(),
             cell: Cell::new(&plan.grouping.aggregates),
             results: Results::new(step, &plan.grouping),
             keys: Default::default(),
@@ -110,8 +111,9 @@ impl<'p> Windows<'p> {
             outcome.is_ok()
         });
         outcome?;
+        out.charge(self.panes.len() * PANE_COST);
         if self.panes.len() > 1 && self.cell.has_sets() {
-            self.cell.count_union(self.panes.iter().map(|pane| Owner(group, pane)), std::iter::empty(), store)?;
+            self.cell.count_union(self.panes.iter().map(|pane| SetKey(group, pane)), std::iter::empty(), store)?;
         }
         let closed = self.plan.updates.then_some(status.closed);
         self.results.window(WindowFields { start, end, revision: status.revision, closed }, group, &self.cell, out)?;
@@ -126,7 +128,7 @@ impl<'p> Windows<'p> {
 
     fn close(&mut self, timer: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
         let Some(status) = Status::read(timer, store)?.filter(|status| !status.closed) else { return Ok(()) };
-        self.changed.remove(timer);
+        self.dirty.remove(timer, store);
         if self.publish(timer, Status { closed: true, ..status }, store, out)? {
             let (end, group) = read_timer(timer)?;
             self.open(end + self.bounds.slide().ok_or(Malformed)?, group, store)?;
@@ -134,34 +136,49 @@ impl<'p> Windows<'p> {
         Ok(())
     }
 
-    /// Gives the changed windows that end at or before `through`.
-    fn revise(&mut self, through: i64, store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
-        while let Some(timer) = self.changed.first()
+    /// Gives the changed windows that end at or before `through`, and says whether all of them fitted.
+    fn revise(&mut self, through: i64, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
+        while let Some(timer) = self.dirty.first()
             && read_timer(timer)?.0 <= through
         {
-            let timer = self.changed.pop_first().expect("there is a first");
+            if out.must_suspend() {
+                return Ok(false);
+            }
+            let timer = self.dirty.pop_first(store).expect("there is a first");
             if let Some(status) = Status::read(&timer, store)? {
                 self.publish(&timer, status, store, out)?;
             }
         }
-        Ok(())
+        Ok(true)
     }
 }
 
-impl Back for Windows<'_> {
-    fn receive(&mut self, shipment: Shipment<'_>, store: &mut Store, _: &mut dyn Output) -> Result<(), StepError> {
-        let partial = Partial::decode(shipment.payload)?;
+impl KeyedOperator for WindowOperator<'_> {
+    /// The cursor is the end of the next window that the pane is in.
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let partial = Partial::decode(received.payload)?;
         let [first, last] = partial.span;
         // Only an added partition can be behind this task. The store's horizon is ahead if the lateness was raised.
         let expired = self.expired().0.max(store.horizon());
         if last <= expired {
             return Err(StepError::Late);
         }
-        let first = if first <= expired { self.bounds.first_end_after(expired, last) } else { first };
-        self.cell.update(PANE, Owner(partial.group, &[last, first]), &partial, last, store)?;
+        let mut first = if first <= expired { self.bounds.first_end_after(expired, last) } else { first };
+        match received.cursor {
+            None => self.cell.update(PANE, SetKey(partial.group, &[last, first]), &partial, last, store)?,
+            Some(cursor) => first = i64::from_be_bytes(Reader(cursor).array()?),
+        }
         for end in (first..=last).step_by(self.bounds.slide().unwrap_or(1) as usize) {
+            if end > first && out.is_full(store) && out.must_suspend() {
+                return Err(StepError::OutputFull(end.to_be_bytes().into()));
+            }
             if self.open(end, partial.group, store)?.closed || self.plan.updates {
-                self.changed.insert(self.keys[0].clone());
+                self.dirty.insert(&self.keys[0], out);
             } else if end > self.watermark.0 {
                 break;
             }
@@ -169,32 +186,40 @@ impl Back for Windows<'_> {
         Ok(())
     }
 
-    fn foresee(&self, payload: &[u8], store: &mut Store) {
-        store.expect(&[PANE], Partial::group_of(payload));
+    fn prefetch(&self, payload: &[u8], store: &mut Store) {
+        store.queue_prefetch(&[PANE], Partial::group_of(payload));
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
         self.watermark = watermark;
+        self.dirty.load(store);
         while self.timers.any_due(watermark.0) {
-            if out.is_full() {
+            if out.is_full(store) {
                 return Ok(false);
             }
             for timer in self.timers.take_earliest(store)? {
+                if out.is_full(store) {
+                    return self.timers.rewind(&timer).map(|()| false);
+                }
                 self.close(&timer, store, out)?;
             }
         }
-        self.promise = self.expired();
-        self.revise(self.promise.0, store, out)?;
-        store.expire_through(self.promise.0);
+        if !self.revise(self.expired().0, store, out)? {
+            return Ok(false);
+        }
+        self.output_watermark = self.expired();
+        store.expire_through(self.output_watermark.0);
         Ok(true)
     }
 
-    fn flush(&mut self, store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
-        self.revise(i64::MAX, store, out)
+    fn flush(&mut self, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
+        let is_done = self.revise(i64::MAX, store, out)?;
+        self.dirty.save(store);
+        Ok(is_done)
     }
 
-    fn promise(&self) -> Watermark {
-        self.promise
+    fn output_watermark(&self) -> Watermark {
+        self.output_watermark
     }
 
     fn next_due(&self) -> Option<i64> {

@@ -7,5 +7,5 @@ mod assign;
 mod bounds;
 mod close;
 
-pub use assign::Assign;
-pub use close::Windows;
+pub use assign::WindowPreShuffle;
+pub use close::WindowOperator;

@@ -48,6 +48,8 @@ pub enum Kind {
     Filter,
     Increment,
     Explode,
+    /// An explode of the constant array [`FAN`], which can follow any step.
+    Fan,
     Lookup,
     Dedup {
         retention: i64,
@@ -112,6 +114,7 @@ pub enum Target {
     Outbox,
 }
 
+pub const FAN: [i64; 4] = [4, 0, 7, 2];
 pub const POISON: i64 = 77;
 
 pub fn is_poison(value: &[u8]) -> bool {
@@ -231,7 +234,7 @@ impl Pipeline {
         let grouping = Grouping { keys, distinct: rng.bool(), ends: !self.copies && rng.bool() };
         let by_partition = Grouping { keys: pick(rng, &[&["p"][..], &["p", "k"]]), ..grouping };
         let in_order = ordered && !self.copies;
-        match rng.u8(..16) {
+        match rng.u8(..19) {
             0 => Kind::Filter,
             1 => Kind::Increment,
             2 if ordered => Kind::Explode,
@@ -241,6 +244,7 @@ impl Pipeline {
             9 => Kind::Totals { retention: None, grouping },
             10 if in_order => Kind::Totals { retention: Some(span), grouping: by_partition },
             11 if in_order => Kind::Trailing { size: span, grouping: by_partition },
+            16.. if self.steps.iter().filter(|step| matches!(step.kind, Kind::Fan)).count() < 2 => Kind::Fan,
             _ => Kind::Window(self.random_window(rng, span), grouping),
         }
     }

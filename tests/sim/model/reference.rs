@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::pipeline::{Grouping, Kind, SOURCES, STEPS, Stream, Window, is_poison};
+use super::pipeline::{FAN, Grouping, Kind, SOURCES, STEPS, Stream, Window, is_poison};
 use super::{Field, Job, Raises, Row};
 
 /// Far from any event time, and safe to add to.
@@ -15,6 +15,8 @@ struct Event {
     /// What its partition had promised just before it.
     watermark: i64,
     origin: (&'static str, i32, i64),
+    /// Its index in each array that was exploded to make it.
+    element: Vec<usize>,
 }
 
 /// All the records of a stream, and its watermark after the last.
@@ -84,7 +86,13 @@ fn read(job: &Job, source: usize, raises: &Raises, expected: &mut Expected) -> F
                 None => expected.set_aside("decode", name, &input.text),
                 Some((_, None)) => expected.set_aside("event_time", name, &input.text),
                 Some((row, Some(time))) => {
-                    flow.0.push(Event { row: row.clone(), time, watermark, origin: (name, partition, input.offset) });
+                    flow.0.push(Event {
+                        row: row.clone(),
+                        time,
+                        watermark,
+                        origin: (name, partition, input.offset),
+                        element: Vec::new(),
+                    });
                     watermark = watermark.max(time - job.pipeline.out_of_orderness);
                 }
             }
@@ -106,7 +114,7 @@ fn fate(kind: Kind, event: &Event) -> Fate {
     let (is_late, is_bad) = match kind {
         Kind::Filter | Kind::Increment | Kind::Totals { .. } => (false, is_text),
         Kind::Explode => (false, is_null("items")),
-        Kind::Lookup | Kind::Flatten(_) => (false, false),
+        Kind::Fan | Kind::Lookup | Kind::Flatten(_) => (false, false),
         Kind::Dedup { .. } if is_null("id") => (false, true),
         Kind::Dedup { retention, versioned } => (event.time + retention <= event.watermark, versioned && is_null("u")),
         Kind::Window(window, _) => (open_windows(window, event).next().is_none(), is_text),
@@ -145,15 +153,21 @@ fn apply(job: &Job, id: usize, sides: &[Vec<&Event>], watermark: i64) -> Flow {
                 row.0.retain(|(name, _)| *name != "t");
             })
         })),
-        Kind::Explode => {
+        Kind::Explode | Kind::Fan => {
             for event in events {
-                let Field::List(items) = event.row.get("items") else { unreachable!("it would be a bad record") };
-                out.extend(items.iter().map(|item| {
-                    changed(event, &|row| {
-                        row.0.retain(|(name, _)| *name != "items");
-                        row.set("v", item.clone());
-                    })
-                }));
+                let is_fan = matches!(step.kind, Kind::Fan);
+                let items = match event.row.get("items") {
+                    _ if is_fan => &FAN.map(Field::Int)[..],
+                    Field::List(items) => items,
+                    _ => unreachable!("it would be a bad record"),
+                };
+                for (index, item) in items.iter().enumerate() {
+                    let mut event = event.clone();
+                    event.row.0.retain(|(name, _)| is_fan || *name != "items");
+                    event.row.set("v", item.clone());
+                    event.element.push(index);
+                    out.push(event);
+                }
             }
         }
         Kind::Lookup => {
@@ -165,7 +179,10 @@ fn apply(job: &Job, id: usize, sides: &[Vec<&Event>], watermark: i64) -> Flow {
         Kind::Flatten([left, right]) => out.extend(events.iter().map(|event| {
             let [left, right] = [left, right].map(|side| event.row.get(side));
             let either = |name| if *left.get(name) == Field::Null { right.get(name) } else { left.get(name) }.clone();
-            Event { row: Row(vec![("k", either("k")), ("v", either("v")), ("u", right.get("u").clone())]), ..**event }
+            Event {
+                row: Row(vec![("k", either("k")), ("v", either("v")), ("u", right.get("u").clone())]),
+                ..(*event).clone()
+            }
         })),
         Kind::Dedup { retention, versioned } => {
             let mut kept = BTreeMap::new();
@@ -212,7 +229,7 @@ fn apply(job: &Job, id: usize, sides: &[Vec<&Event>], watermark: i64) -> Flow {
                     }
                     counted.push(event);
                 }
-                out.push(Event { row: Row(summary(grouping, &counted)), ..*counted[0] });
+                out.push(Event { row: Row(summary(grouping, &counted)), ..counted[0].clone() });
             }
         }
         Kind::Trailing { size, grouping } => {
@@ -231,7 +248,8 @@ fn apply(job: &Job, id: usize, sides: &[Vec<&Event>], watermark: i64) -> Flow {
                 let fields = pair.map(|half| half.map_or(Field::Null, |half| Field::object(&half.row)));
                 let time = pair.iter().flatten().map(|half| half.time).max().unwrap();
                 let (row, origin) = (Row(names.into_iter().zip(fields).collect()), pair[0].or(pair[1]).unwrap().origin);
-                out.push(Event { row, time, watermark: time, origin });
+                let element = pair.iter().flatten().flat_map(|half| half.element.clone()).collect();
+                out.push(Event { row, time, watermark: time, origin, element });
             };
             let matches = |left: &Event, right: &Event| {
                 (left.time - before..=left.time + after).contains(&right.time)
@@ -267,7 +285,8 @@ fn groups(grouping: Grouping, events: Vec<&Event>) -> impl Iterator<Item = Vec<&
 /// A group's fields and aggregates.
 fn summary(grouping: Grouping, events: &[&Event]) -> Vec<(&'static str, Field)> {
     let mut fields: Vec<_> = grouping.keys.iter().map(|&key| (key, events[0].row.get(key).clone())).collect();
-    let values = events.iter().filter_map(|event| Some((event.time, event.origin, event.row.get("v").int()?)));
+    let values =
+        events.iter().filter_map(|event| Some((event.time, event.origin, &event.element, event.row.get("v").int()?)));
     let users: BTreeSet<_> = events.iter().filter_map(|event| event.row.get("u").int()).collect();
     fields.push(("n", Field::Int(events.len() as i64)));
     fields.push(("v", values.clone().map(|(.., v)| v).reduce(|sum, v| sum + v).into()));
@@ -285,5 +304,8 @@ fn result(id: usize, grouping: Grouping, start: i64, end: i64, events: &[&Event]
     let mut fields = vec![("window_start", text(start)), ("window_end", text(end))];
     fields.extend(summary(grouping, events));
     fields.push(("revision", Field::Int(0)));
-    (Event { row: Row(fields), time: end - 1, watermark: end - 1, origin: (STEPS[id], -1, -1) }, end <= watermark)
+    (
+        Event { row: Row(fields), time: end - 1, watermark: end - 1, origin: (STEPS[id], -1, -1), element: Vec::new() },
+        end <= watermark,
+    )
 }

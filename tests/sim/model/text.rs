@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::pipeline::{Grouping, Kind, Pipeline, SOURCES, STEPS, Step, Stream, Target};
+use super::pipeline::{FAN, Grouping, Kind, Pipeline, SOURCES, STEPS, Step, Stream, Target};
 
 impl Display for Stream {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,6 +35,7 @@ impl Display for Step {
             Kind::Filter => writeln!(out, "type = 'filter'\nwhere = 'v % 3 <> 0'"),
             Kind::Increment => writeln!(out, "type = 'map'\nset = {{ v = 'v + 1' }}\ndrop = ['t']"),
             Kind::Explode => writeln!(out, "type = 'explode'\narray = 'items'\nas = 'v'"),
+            Kind::Fan => writeln!(out, "type = 'explode'\narray = 'ARRAY{FAN:?}'\nas = 'v'"),
             Kind::Lookup => writeln!(out, "type = 'lookup'\ntable = 'table'\ntable_key = 'k'\non = 'k'\nas = 'row'"),
             Kind::Dedup { retention, versioned } => {
                 let version = if versioned { "version = 'u'\n" } else { "" };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Layout;
+use super::layout::Layout;
 use super::shuffle::Header;
 use crate::model::event_time::Watermark;
 use crate::model::wire::Put;
@@ -12,31 +12,31 @@ use crate::state::{Store, after_prefix};
 /// The name of the store of parts. No step can have it.
 pub const PARTS: &str = ".parts";
 
-pub struct Inbox<'p> {
+pub struct ShuffleReceiver<'p> {
     /// For each upstream stage, the watermark of each of its tasks.
     senders: Vec<(&'p str, Vec<Watermark>)>,
     /// Other senders' messages, and commits, may come between the parts of one body, so they are state.
     pub parts: Store,
 }
 
-impl<'p> Inbox<'p> {
+impl<'p> ShuffleReceiver<'p> {
     pub fn new(
         plan: &'p Plan,
         layout: &Layout,
         stage: StageId,
-        heard: &BTreeMap<String, Vec<Watermark>>,
+        upstream_watermarks: &BTreeMap<String, Vec<Watermark>>,
         parts: Store,
     ) -> Self {
         let senders = plan.stages[stage].upstream.iter().map(|&upstream| {
             let name = &*plan.stages[upstream].name;
-            let mut watermarks = heard.get(name).cloned().unwrap_or_default();
+            let mut watermarks = upstream_watermarks.get(name).cloned().unwrap_or_default();
             watermarks.resize(watermarks.len().max(layout.widths[upstream] as usize), Watermark::NONE);
             (name, watermarks)
         });
         Self { senders: senders.collect(), parts }
     }
 
-    pub fn heard(&self) -> BTreeMap<String, Vec<Watermark>> {
+    pub fn upstream_watermarks(&self) -> BTreeMap<String, Vec<Watermark>> {
         self.senders.iter().map(|(name, watermarks)| (name.to_string(), watermarks.clone())).collect()
     }
 
@@ -50,7 +50,7 @@ impl<'p> Inbox<'p> {
 
     /// Notes a sender's watermark, and gives the lowest of all if that can now be past `own`.
     #[inline]
-    pub fn hear(
+    pub fn advance(
         &mut self,
         (stage, partition): (usize, usize),
         watermark: Watermark,

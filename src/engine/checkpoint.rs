@@ -1,0 +1,37 @@
+//! The engine's part of a task's checkpoint.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::counts::Counts;
+use super::layout::{Layout, Position, TaskId};
+use crate::model::event_time::Watermark;
+use crate::model::notice::Notices;
+
+/// All that a task knows beside its stores.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub next: Position,
+    pub watermark: Watermark,
+    /// The watermark of each task of each upstream stage.
+    pub upstream: BTreeMap<String, Vec<Watermark>>,
+    /// Set for an added partition until its watermark has reached the others'.
+    pub catching_up: bool,
+    /// By `sources.NAME`, `steps.NAME` or `sinks.NAME`.
+    pub counts: BTreeMap<String, Counts>,
+    /// Whether the task has a backlog, which only a file with the same steps in the same stages can finish.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backlog: bool,
+    /// Only status reads them.
+    #[serde(default, skip_serializing_if = "Notices::is_empty")]
+    pub notices: Notices,
+}
+
+impl Progress {
+    /// That of a task that has never run.
+    pub fn first(layout: &Layout, id: TaskId, offset: i64) -> Self {
+        let catching_up = layout.first_widths.get(id.stage).is_some_and(|&width| id.partition >= width);
+        Self { next: Position { offset, entry: 0 }, catching_up, ..Self::default() }
+    }
+}

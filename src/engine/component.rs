@@ -1,0 +1,150 @@
+//! A source, step or sink as one task has it: its counts, and what becomes of the records that it does not take.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::backlog::{self, Deferred, Work};
+use super::batch::{Rejection, Stop};
+use super::counts::Counts;
+use super::dead_letter::{self, Reason, Ticket};
+use super::env::Env;
+use super::layout::TaskId;
+use super::shuffle::format_code;
+use crate::format::decode::SchemaRefusal;
+use crate::format::fields::Slots;
+use crate::model::event_time::{EventTime, Watermark};
+use crate::model::notice::Notice;
+use crate::model::record::Record;
+use crate::plan::{self, Plan, Side};
+
+pub struct Component<'p> {
+    pub plan: &'p Plan,
+    pub edges: &'p plan::Node,
+    pub task: TaskId,
+    /// The index of its node.
+    pub index: usize,
+    pub name: &'p str,
+    /// `sources.NAME`, `steps.NAME` or `sinks.NAME`.
+    pub id: String,
+    pub counts: Counts,
+    /// These start afresh with each restore, so that a notice goes away once its cause is mended.
+    pub notices: BTreeSet<Notice>,
+    /// The side of the last record that it refused.
+    pub side: Side,
+    pub drop_late: bool,
+    /// Whether any reader evaluates an expression, so that new values must be scanned.
+    pub readers_read_fields: bool,
+    pub slots: Slots,
+    /// The lowest watermark of its work in the backlog.
+    pub watermark_hold: Watermark,
+}
+
+impl Component<'_> {
+    #[cold]
+    pub fn notify(&mut self, notice: Notice, env: &mut Env) {
+        if self.notices.insert(notice.clone()) {
+            env.batch.notices.add(&self.id, [notice]);
+            let sentences = env.batch.notices.sentences();
+            env.batch.warnings = sentences.iter().map(|(component, text)| format!("{component}: {text}")).collect();
+        }
+    }
+
+    /// Leaves work for later, and holds the watermark back at `watermark` until then.
+    #[cold]
+    pub fn defer(&mut self, work: Work, bytes: Vec<u8>, cursor: Option<Vec<u8>>, watermark: Watermark, env: &mut Env) {
+        self.watermark_hold = self.watermark_hold.min(watermark);
+        let (component, node) = (self.id.clone(), self.index);
+        backlog::defer(
+            &mut env.batch.deferred,
+            Deferred { component, node, work, watermark, cursor, row: None, bytes },
+        );
+    }
+
+    /// Sets aside a bad record that the component was given, or halts.
+    #[cold]
+    pub fn set_aside(&mut self, record: &Record<'_>, reason: Reason, error: &dyn Display, env: &mut Env) {
+        self.set_aside_as(record, true, reason, error, env);
+    }
+
+    /// Only a record that `is_input` can be replayed.
+    #[cold]
+    pub fn set_aside_as(
+        &mut self,
+        record: &Record<'_>,
+        is_input: bool,
+        reason: Reason,
+        error: &dyn Display,
+        env: &mut Env,
+    ) {
+        self.counts.set_aside += 1;
+        if !self.plan.halt {
+            let why = error.to_string();
+            self.write_dead_letter(record, is_input, reason, &why, env);
+            return self.note_rejection(reason, why, env);
+        }
+        let (origin, name, reason) = (record.origin, self.name, reason.name());
+        let which = match origin.partition {
+            0.. => format!("topic {}, partition {}, offset {}", origin.topic, origin.partition, origin.offset),
+            _ => format!("a result of {} at {}", origin.topic, record.time),
+        };
+        let why = format!("bad record in {name} ({reason}): {which}: {error}");
+        env.batch.stop.get_or_insert(Stop::Halt { why, at: None });
+    }
+
+    /// Deals with a late record that no reader of `STEP.late` takes.
+    #[cold]
+    pub fn set_aside_late(&mut self, record: &Record<'_>, env: &mut Env) {
+        self.counts.late += 1;
+        if !self.drop_late {
+            let mut error = format!("the event time {} came too late", record.time);
+            if record.watermark != Watermark::NONE && record.watermark != Watermark::END {
+                error += &format!(": the watermark was already {}", EventTime(record.watermark.0));
+            }
+            self.write_dead_letter(record, true, Reason::Late, &error, env);
+        }
+    }
+
+    #[cold]
+    pub fn halt_as_malformed(&self, env: &mut Env) {
+        let why = format!("the stored state of {}, or a message for it, cannot be read", self.name);
+        env.batch.stop.get_or_insert(Stop::Malformed(why));
+    }
+
+    fn write_dead_letter(&mut self, record: &Record<'_>, is_input: bool, reason: Reason, error: &str, env: &mut Env) {
+        let is_own_result = record.origin.partition < 0 && record.origin.topic == self.name;
+        let ticket = Ticket {
+            version: Ticket::VERSION,
+            pipeline: &self.plan.name,
+            stage: &self.plan.stages[self.task.stage].name,
+            partition: self.task.partition,
+            component: &self.id,
+            input: is_input && !(is_own_result && self.id.starts_with("steps.")),
+            right: self.side == Side::Right,
+            time: record.time.0,
+            timestamp: record.timestamp,
+            formats: [record.key_format, record.format].map(format_code),
+            encoded: [record.original.key, record.original.value].map(|original| original.is_some()),
+            first_try: env.batch.rows.replay.and_then(|replay| replay.first_try),
+            element: record.element.0.to_vec(),
+        };
+        let notes = dead_letter::notes(record.origin, self.name, reason, error, &ticket);
+        if !dead_letter::write(record, &notes, &mut env.limits, env.now, &mut env.batch) {
+            self.notify(Notice::Text(dead_letter::TOO_LARGE.into()), env);
+        }
+    }
+
+    fn note_rejection(&self, reason: Reason, why: String, env: &mut Env) {
+        let schema = env.schemas.refusal.take().filter(|_| reason == Reason::Decode);
+        // A replayed dead letter has been refused before, so a second refusal is no sign of an outage.
+        if (reason == Reason::Sink || schema.is_some()) && env.batch.rows.replay.is_none() {
+            env.batch.rejections.push(Rejection {
+                task: self.task,
+                position: env.batch.rows.at.1,
+                component: self.id.clone(),
+                passed: self.counts.out,
+                why,
+                is_outage: schema == Some(SchemaRefusal::Uncompilable),
+            });
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The tasks of a pipeline, and places in their input.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::sizes::Sizes;
+use crate::plan::{Plan, StageId};
+
+/// How the pipeline lies on its cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The partition count of each stage's topic.
+    pub widths: Vec<i32>,
+    /// The same for each source, when the pipeline first saw it.
+    pub first_widths: Vec<i32>,
+    /// Keys the hash that ids are stored as, so that no sender can make two ids collide.
+    pub salt: [u64; 2],
+    pub sizes: Sizes,
+}
+
+impl Layout {
+    pub fn tasks_of(&self, stage: usize) -> impl Iterator<Item = TaskId> + use<> {
+        (0..self.widths[stage]).map(move |partition| TaskId { stage, partition })
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
+        (0..self.widths.len()).flat_map(|stage| self.tasks_of(stage))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskId {
+    pub stage: StageId,
+    pub partition: i32,
+}
+
+impl TaskId {
+    /// Such as `clicks/3`.
+    pub fn name(self, plan: &Plan) -> String {
+        format!("{}/{}", plan.stages[self.stage].name, self.partition)
+    }
+}
+
+/// Where to resume: a message and, since one on a shuffle topic packs many, an entry within it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub offset: i64,
+    pub entry: u32,
+}
