@@ -7,6 +7,7 @@ pub mod postgres;
 mod pulse;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use crate::plan::sink::SinkKind;
 use crate::plan::{Plan, SinkId};
@@ -28,14 +29,14 @@ pub fn probe(plan: &Plan, occasion: Occasion) -> Result<(), Failure> {
     let unfit = plan.sinks.iter().filter_map(|sink| {
         let outcome = match &sink.kind {
             SinkKind::Kafka(_) => Ok(()),
-            SinkKind::Postgres(config) => postgres::probe(plan, config, occasion),
+            SinkKind::Postgres(config) => postgres::probe(plan, sink, config, occasion),
             SinkKind::File(config) => file::probe(config, occasion),
             SinkKind::Http(config) => http::probe(config, occasion),
         };
         outcome.err().map(|why| format!("sink {}: {why}", sink.name))
     });
     let unfit: Vec<_> = unfit.collect();
-    if unfit.is_empty() { Ok(()) } else { Err(Failure::Unfit(unfit.join("\n"))) }
+    if unfit.is_empty() { postgres::probe_sharing(plan) } else { Err(unfit.join("\n")) }.map_err(Failure::Unfit)
 }
 
 /// What the workers of one process share of their sinks.
@@ -43,6 +44,7 @@ pub struct Outside<'p> {
     plan: &'p Plan,
     life: u64,
     pools: BTreeMap<SinkId, http::RequestPool>,
+    places: OnceLock<postgres::Places>,
 }
 
 impl<'p> Outside<'p> {
@@ -52,16 +54,20 @@ impl<'p> Outside<'p> {
             SinkKind::Http(config) => Some((id, http::RequestPool::start(config))),
             _ => None,
         });
-        Self { plan, life, pools: pools.collect() }
+        Self { plan, life, pools: pools.collect(), places: OnceLock::new() }
     }
 
     /// One worker's instance of each sink. None connects or opens anything until it is used.
     pub fn instances(&self) -> BTreeMap<SinkId, Box<dyn Sink + '_>> {
+        let connections = postgres::Connections::new(self.plan, self.life, &self.places);
         let instances = self.plan.sinks.iter().enumerate().filter_map(|(id, sink)| {
             let names = Names { pipeline: &self.plan.name, sink: &sink.name, life: self.life };
             let instance: Box<dyn Sink> = match &sink.kind {
                 SinkKind::Kafka(_) => return None,
-                SinkKind::Postgres(config) => postgres::open(names, config, self.plan.settings.transaction_timeout),
+                SinkKind::Postgres(config) if config.outbox => {
+                    Box::new(postgres::Outbox::new(names, config, self.plan.settings.transaction_timeout))
+                }
+                SinkKind::Postgres(_) => Box::new(postgres::TwoPhase::new(id, connections.clone())),
                 SinkKind::File(config) => Box::new(file::Files::new(names, config)),
                 SinkKind::Http(config) => Box::new(http::Http::new(names, config, &self.pools[&id])),
             };

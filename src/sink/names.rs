@@ -30,9 +30,14 @@ impl Names<'_> {
         parts.into_iter().map(|part| part + separator.encode_utf8(&mut [0; 4])).collect()
     }
 
+    /// What [`Self::task`] starts with, for any sink.
+    pub fn pipeline_prefix(&self, separator: char) -> String {
+        format!("{}{separator}", short(self.pipeline, 48))
+    }
+
     /// What [`Self::task`] starts with, in any life.
     pub fn sink_prefix(&self, separator: char) -> String {
-        format!("{}{separator}{}{separator}", short(self.pipeline, 48), short(self.sink, 32))
+        format!("{}{}{separator}", self.pipeline_prefix(separator), short(self.sink, 32))
     }
 
     /// For a handle that this sink could not have given.

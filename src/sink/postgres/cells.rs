@@ -1,6 +1,6 @@
 //! Rows as text for the columns of a table.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::table::{self, Table};
 use super::unchanged::Placeholder;
@@ -11,7 +11,7 @@ use crate::engine::rows::SinkRow;
 use crate::model::json;
 use crate::plan::sink::PostgresSink;
 
-/// How many of the fields that have no column are named in the log.
+/// How many of the fields that have no column are counted by name.
 const MAX_NOTED_FIELDS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,22 +57,32 @@ impl Grid {
 struct Match {
     quoted: Vec<u8>,
     column: Option<(usize, bool)>,
+    /// Where it is counted in [`Converter::left_out`], if it has no column.
+    left_out: Option<usize>,
 }
 
 /// Fills a grid for one table.
 pub struct Converter<'p> {
-    sink: &'p str,
+    config: &'p PostgresSink,
     unchanged: Option<Placeholder<'p>>,
     /// What was at each place in the last record. The next nearly always has the same names in the same order.
     matches: Vec<Match>,
-    noted: BTreeSet<String>,
+    /// Each field with no column, and how many rows have had it since they were last counted.
+    left_out: Vec<(String, u64)>,
     scratch: Vec<u8>,
 }
 
 impl<'p> Converter<'p> {
-    pub fn new(sink: &'p str, config: &'p PostgresSink) -> Self {
+    pub fn new(config: &'p PostgresSink) -> Self {
         let unchanged = config.unchanged_value.as_deref().map(Placeholder::new);
-        Self { sink, unchanged, matches: Vec::new(), noted: BTreeSet::new(), scratch: Vec::new() }
+        Self { config, unchanged, matches: Vec::new(), left_out: Vec::new(), scratch: Vec::new() }
+    }
+
+    /// Adds to `counts` the values that have had no column since the last call, by their fields' quoted names.
+    pub fn count_left_out(&mut self, counts: &mut BTreeMap<String, u64>) {
+        for (name, count) in self.left_out.iter_mut().filter(|(_, count)| *count > 0) {
+            *counts.entry(name.clone()).or_default() += std::mem::take(count);
+        }
     }
 
     /// Adds a row to the grid, or says why the table cannot take it.
@@ -102,7 +112,12 @@ impl<'p> Converter<'p> {
             return Err("the record is not a JSON object; set the sink's `columns`".into());
         }
         for (place, (name, raw)) in json::raw_members(object).enumerate() {
-            let Some((index, is_exact)) = self.column_of(table, place, name) else { continue };
+            let Some((index, is_exact)) = self.column_of(table, place, name) else {
+                if let Some(at) = self.matches[place].left_out.filter(|_| !deletes) {
+                    self.left_out[at].1 += 1;
+                }
+                continue;
+            };
             let column = &table.columns[index];
             if (!is_exact && cells[index] != Cell::Missing)
                 || (deletes && !table.key.contains(&index))
@@ -135,15 +150,26 @@ impl<'p> Converter<'p> {
         }
         let name = json::read_string(quoted_name);
         let column = table::find(&table.columns, &name).map(|index| (index, table.columns[index].name == name));
-        if column.is_none() && self.noted.len() < MAX_NOTED_FIELDS && self.noted.insert(quoted(&name)) {
-            tracing::info!("sink {}: {} has no column for the field {}", self.sink, table.name, quoted(&name));
-        }
+        let left_out = (column.is_none() && !self.config.is_delete_flag(&name)).then(|| self.counter_of(table, &name));
         if place == self.matches.len() {
             self.matches.push(Match::default());
         }
         let known = &mut self.matches[place];
         quoted_name.clone_into(&mut known.quoted);
-        known.column = column;
+        (known.column, known.left_out) = (column, left_out);
         column
+    }
+
+    /// Where a field with no column is counted. Past the limit, the names share one count.
+    #[cold]
+    fn counter_of(&mut self, table: &Table, name: &str) -> usize {
+        let find = |name: &str| self.left_out.iter().position(|(known, _)| known == name);
+        let name = Some(quoted(name)).filter(|name| self.left_out.len() < MAX_NOTED_FIELDS || find(name).is_some());
+        let name = name.unwrap_or_else(|| "further fields".into());
+        find(&name).unwrap_or_else(|| {
+            tracing::warn!("{} has no column for {name}, so those values are not written", table.name);
+            self.left_out.push((name, 0));
+            self.left_out.len() - 1
+        })
     }
 }

@@ -70,7 +70,7 @@ impl<'p> Inspector<'p> {
                 table.columns.iter().map(|column| type_of(&column.name).unwrap_or(column.cast.clone())).collect();
             let (names, mut grid) = (Names { pipeline, sink, life: 0 }, Grid::default());
             grid.clear(&table);
-            Ok(Self { names, session, table, types, converter: Converter::new(sink, config), grid })
+            Ok(Self { names, session, table, types, converter: Converter::new(config), grid })
         };
         connect().map_err(|trouble| unfit(sink, &trouble))
     }
@@ -84,9 +84,10 @@ impl<'p> Inspector<'p> {
         &self.table.key
     }
 
-    /// Waits for the sink's transactions that are prepared now to end, and says how many have not.
+    /// Waits for the pipeline's transactions that are prepared now to end, and says how many have not. A transaction
+    /// is named after one sink, and may hold the rows of any.
     pub fn wait_for_prepared(&self, patience: Duration) -> Result<usize, Failure> {
-        let prefix = literal(&format!("{}{}", ledger::PREFIX, self.names.sink_prefix(':')));
+        let prefix = literal(&format!("{}{}", ledger::PREFIX, self.names.pipeline_prefix(':')));
         let query = format!(
             "SELECT gid FROM pg_prepared_xacts WHERE database = current_database() AND strpos(gid, {prefix}) = 1"
         );

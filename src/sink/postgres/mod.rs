@@ -2,6 +2,7 @@
 //!
 //! [`two_phase`] and [`outbox`] are its two ways to be exactly once. Both work through a [`database`], whose
 //! [`writer`] turns rows into [`cells`] for the columns of the [`table`] and sends them with [`statements`].
+//! [`sharing`] finds the two-phase sinks that are on one database.
 
 mod cells;
 mod database;
@@ -9,27 +10,25 @@ mod geometry;
 mod inspector;
 mod ledger;
 mod outbox;
+mod prepared;
 mod probe;
+mod refused;
 mod session;
+mod sharing;
 mod statements;
 mod table;
+mod tls;
 mod two_phase;
 mod unchanged;
 mod url;
 mod values;
 mod writer;
 
-use super::names::Names;
-use crate::plan::sink::PostgresSink;
-use crate::worker::sink::Sink;
-use database::Database;
 pub use inspector::{Inspector, Value};
-pub use probe::probe;
-
-pub fn open<'p>(names: Names<'p>, config: &'p PostgresSink, transaction_timeout: i64) -> Box<dyn Sink + 'p> {
-    let database = Database::new(names, config, transaction_timeout);
-    if config.outbox { Box::new(outbox::Outbox::new(database)) } else { Box::new(two_phase::TwoPhase::new(database)) }
-}
+pub use outbox::Outbox;
+pub use probe::{probe, probe_sharing};
+pub use sharing::Places;
+pub use two_phase::{Connections, TwoPhase};
 
 /// Text as a SQL string, whatever `standard_conforming_strings` says. Values from records go as parameters instead.
 fn literal(text: &str) -> String {

@@ -8,13 +8,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::database::{Database, Link};
-use super::session::Trouble;
+use super::database::{Database, Member};
+use super::session::{Session, Trouble};
+use super::writer::Writer;
 use super::{ledger, literal};
 use crate::crash_point;
 use crate::engine::Position;
 use crate::engine::rows::SinkRow;
 use crate::model::event_time::WallTime;
+use crate::plan::sink::PostgresSink;
+use crate::sink::names::Names;
 use crate::sink::pulse::Pulse;
 use crate::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
 use crate::worker::{Failure, Fault};
@@ -33,19 +36,23 @@ struct Detail {
 }
 
 pub struct Outbox<'p> {
+    member: Member<'p>,
     database: Database<'p>,
+    left_out: BTreeMap<String, u64>,
     /// By partition, the offset of the last row: in the open transaction, and known to be committed.
     written: BTreeMap<i32, i64>,
     committed: BTreeMap<i32, i64>,
 }
 
 impl<'p> Outbox<'p> {
-    pub fn new(database: Database<'p>) -> Self {
-        Self { database, written: BTreeMap::new(), committed: BTreeMap::new() }
+    pub fn new(names: Names<'p>, config: &'p PostgresSink, transaction_timeout: i64) -> Self {
+        let member = Member { names, config, switch: "" };
+        let (left_out, written, committed) = Default::default();
+        Self { member, database: Database::new(member, transaction_timeout), left_out, written, committed }
     }
 
     fn writer(&self, owner: Owner<'_>) -> String {
-        format!("{}outbox", ledger::task_prefix(&self.database.names, owner))
+        format!("{}outbox", ledger::task_prefix(&self.member.names, owner))
     }
 }
 
@@ -58,21 +65,22 @@ impl Sink for Outbox<'_> {
     ) -> Result<Vec<Refusal>, Fault> {
         let Some(last) = rows.last() else { return Ok(Vec::new()) };
         let (mut pulse, writer) = (Pulse::of(worker), self.writer(owner));
-        self.database.begin(owner, &mut pulse)?;
+        self.database.join(self.member, owner, &mut pulse)?;
         self.written.insert(owner.partition, last.position.offset);
-        self.database.with(|link| apply(link, &writer, rows, &mut pulse))
+        self.database
+            .with(self.member, |session, table| apply((session, table), &writer, rows, &mut self.left_out, &mut pulse))
     }
 
-    /// Commits here and not in `write`, so that a halt at a refused row keeps the rows after it out of the table.
+    fn take_left_out(&mut self) -> BTreeMap<String, u64> {
+        std::mem::take(&mut self.left_out)
+    }
+
+    /// Commits here and not in `write`, so that a halt or a hold at a refused row leaves the position before it.
     fn prepare(&mut self, owners: &[Owner<'_>], _: WallTime, closing: bool) -> Result<Vec<Vec<Handle>>, Fault> {
         let written = std::mem::take(&mut self.written);
         if !written.is_empty() {
-            self.database.with(|link| {
-                assert!(link.in_transaction, "a fault in a write leads to an abort");
-                link.in_transaction = false;
-                // In a failed transaction COMMIT would roll back and report nothing, but the statement before it fails.
-                link.session.ask("SELECT; COMMIT")
-            })?;
+            // In a failed transaction COMMIT would roll back and report nothing, but the statement before it fails.
+            self.database.end(self.member, |_| "SELECT; COMMIT".into())?;
             crash_point!("postgres-committed");
             self.committed.extend(&written);
         }
@@ -88,12 +96,12 @@ impl Sink for Outbox<'_> {
     fn commit(&mut self, owner: Owner<'_>) -> Result<(), Fault> {
         for handle in owner.handles {
             let offset = handle.strip_prefix(HANDLE_PREFIX).and_then(|offset| offset.parse().ok());
-            let offset = offset.ok_or_else(|| self.database.names.foreign_handle())?;
+            let offset = offset.ok_or_else(|| self.member.names.foreign_handle())?;
             if self.committed.get(&owner.partition) == Some(&offset) {
                 continue;
             }
-            let (sink, writer) = (self.database.names.sink, self.writer(owner));
-            self.database.with(|Link { session, writer: rows, .. }| {
+            let (sink, writer) = (self.member.names.sink, self.writer(owner));
+            self.database.with(self.member, |session, rows| {
                 if ledger::has_reached(session, &rows.table, &writer, offset)? {
                     return Ok(());
                 }
@@ -111,12 +119,13 @@ impl Sink for Outbox<'_> {
 
     fn abort(&mut self) {
         self.database.abort();
+        self.left_out.clear();
         self.written.clear();
         self.committed.clear();
     }
 
     fn recover(&mut self, owner: Owner<'_>) -> Result<(), Fault> {
-        self.database.end_stale_transactions(owner)
+        self.database.end_stale_transactions(&self.member.names, owner)
     }
 
     fn is_due(&self, _: Owner<'_>, _: WallTime) -> bool {
@@ -125,17 +134,18 @@ impl Sink for Outbox<'_> {
 }
 
 fn apply(
-    link: &mut Link<'_>,
+    (session, target): (&Session, &mut Writer<'_>),
     writer: &str,
     rows: &[SinkRow<'_>],
+    left_out: &mut BTreeMap<String, u64>,
     pulse: &mut Pulse<'_>,
 ) -> Result<Vec<Refusal>, Trouble> {
-    let (ledger, writer) = (ledger::name(&link.writer.table), literal(writer));
+    let (ledger, writer) = (ledger::name(&target.table), literal(writer));
     let lock = format!(
         "INSERT INTO {ledger} (writer, position) VALUES ({writer}, -1) \
          ON CONFLICT (writer) DO UPDATE SET writer = excluded.writer RETURNING detail"
     );
-    let mut detail = match link.session.query(&lock, pulse)?.concat().concat() {
+    let mut detail = match session.query(&lock, pulse)?.concat().concat() {
         text if text.is_empty() => Detail::default(),
         text => serde_json::from_str(&text).map_err(|_| format!("the row {writer} of {ledger} cannot be read"))?,
     };
@@ -153,13 +163,13 @@ fn apply(
     let mut refusals: Vec<_> = again.collect();
     let done = rows.partition_point(|row| Some(row.position) <= detail.last);
     if done < rows.len() {
-        let fresh = link.writer.write(&link.session, rows, done, pulse)?;
+        let fresh = target.write(session, rows, done, left_out, pulse)?;
         detail.refused.extend(fresh.iter().map(|(index, why)| (rows[*index].position, why.clone())));
         refusals.extend(fresh);
         let detail = Detail { settled: first, last: Some(last), ..detail };
         let detail = serde_json::to_string(&detail).expect("it is plain data");
         let update = format!("UPDATE {ledger} SET position = {}, detail = $1 WHERE writer = {writer}", last.offset);
-        link.session.wait(link.session.client.execute_typed(&update, &[(&detail, Type::TEXT)]), pulse)?;
+        session.wait(session.client.execute_typed(&update, &[(&detail, Type::TEXT)]), pulse)?;
     }
     Ok(refusals)
 }

@@ -6,20 +6,21 @@ use tokio_postgres::types::{ToSql, Type};
 use super::database::answer_limit;
 use super::session::{Session, Trouble};
 use super::statements::{Shape, Verb};
-use super::table::Table;
-use super::{identifier, ledger, literal};
+use super::table::{Table, find};
+use super::{identifier, ledger, literal, sharing};
+use crate::config::wording::quoted;
 use crate::plan::Plan;
-use crate::plan::sink::{PostgresSink, SinkKind};
+use crate::plan::sink::{PostgresSink, Sink};
 use crate::sink::Occasion;
 use crate::sink::pulse::Pulse;
 
 /// Generated columns, which the catalog query asks about, came with this version.
 const LEAST_VERSION: u32 = 12;
 
-pub fn probe(plan: &Plan, config: &PostgresSink, occasion: Occasion) -> Result<(), String> {
+pub fn probe(plan: &Plan, sink: &Sink, config: &PostgresSink, occasion: Occasion) -> Result<(), String> {
     let run = || {
         let session = Session::connect(config, answer_limit(plan.settings.transaction_timeout))?;
-        let user = check_server(&session, plan, config)?;
+        let user = check_server(&session, config)?;
         let table = Table::read(&session, config)?;
         if table.is_unlogged {
             let name = &table.name;
@@ -28,13 +29,48 @@ pub fn probe(plan: &Plan, config: &PostgresSink, occasion: Occasion) -> Result<(
             );
         }
         check_statements(&session, &table, config, &user)?;
+        warn_of_left_out_fields(sink, config, &table);
         check_ledger(&session, &table, &user, occasion)
     };
     run().map_err(|trouble| trouble.to_string())
 }
 
+/// Warns of two sinks that a foreign key or a table ties together, and that cannot share a transaction.
+pub fn probe_sharing(plan: &Plan) -> Result<(), String> {
+    let places = sharing::survey(plan)?;
+    for (id, config) in sharing::two_phase_sinks(plan) {
+        let Some(own) = places.get(&id) else { continue };
+        for (&other_id, other) in
+            places.iter().filter(|(_, it)| it.database == own.database && it.carrier != own.carrier)
+        {
+            let session = Session::connect(config, answer_limit(plan.settings.transaction_timeout));
+            let referenced = session.and_then(|session| sharing::referenced_tables(&session, &own.table));
+            let is_child = referenced.map_err(|trouble| trouble.to_string())?.contains(&other.table);
+            if is_child || own.table == other.table && !config.primary_key.is_empty() {
+                let why = sharing::why_apart(plan, &places, [other_id, id]);
+                tracing::warn!("rows of {} may be refused, or wait for rows of {}: {why}", own.table, other.table);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn warn_of_left_out_fields(sink: &Sink, config: &PostgresSink, table: &Table) {
+    let is_left_out =
+        |name: &&str| config.columns.is_empty() && find(&table.columns, name).is_none() && !config.is_delete_flag(name);
+    for name in sink.fields.names().filter(is_left_out) {
+        tracing::warn!(
+            "sink {}: {} has no column for the field {}, so its values are not written\n  \
+             fix: add the column; or remove the field with a map; or list what to write in `columns`",
+            sink.name,
+            table.name,
+            quoted(name)
+        );
+    }
+}
+
 /// Gives the name of the user.
-fn check_server(session: &Session, plan: &Plan, config: &PostgresSink) -> Result<String, Trouble> {
+fn check_server(session: &Session, config: &PostgresSink) -> Result<String, Trouble> {
     let settings = session.ask(
         "SELECT quote_ident(current_user), current_setting('server_version_num')::int / 10000, \
          current_setting('transaction_read_only'), current_setting('max_prepared_transactions')",
@@ -46,16 +82,13 @@ fn check_server(session: &Session, plan: &Plan, config: &PostgresSink) -> Result
     if read_only == "on" {
         return Err("the server or this user is read-only\n  fix: point `url` at the primary".to_owned().into());
     }
-    // A worker prepares one transaction for each such sink before it commits any.
-    let shares =
-        |kind: &SinkKind| matches!(kind, SinkKind::Postgres(other) if !other.outbox && other.url == config.url);
-    let needed = plan.sinks.iter().filter(|sink| shares(&sink.kind)).count();
-    if !config.outbox && slots.parse().is_ok_and(|slots: usize| slots < needed) {
-        return Err(Trouble::Told(format!(
-            "two-phase commit needs prepared transactions, and the server's max_prepared_transactions is {slots}\n  \
-             fix: raise max_prepared_transactions to at least {needed} for each worker of each instance and restart \
+    if !config.outbox && slots == "0" {
+        return Err(Trouble::Told(
+            "two-phase commit needs prepared transactions, and the server's max_prepared_transactions is 0\n  \
+             fix: raise max_prepared_transactions to at least 1 for each worker of each instance and restart \
              PostgreSQL, or set mode = \"outbox\" on the sink"
-        )));
+                .into(),
+        ));
     }
     Ok(user)
 }

@@ -5,6 +5,8 @@ mod files;
 mod holds;
 mod http;
 mod postgres;
+mod postgres_changes;
+mod postgres_sharing;
 mod probes;
 
 use std::fs;

@@ -5,9 +5,9 @@ use serde_json::json;
 use super::{create_table, pipeline, postgres_sink, prepared, refused, run_with};
 use crate::kit::{Kafka, Postgres, Record, unique};
 
-const MODES: [&str; 2] = ["two_phase", "outbox"];
+pub const MODES: [&str; 2] = ["two_phase", "outbox"];
 
-fn rows(postgres: &Postgres, query: &str) -> Vec<String> {
+pub fn rows(postgres: &Postgres, query: &str) -> Vec<String> {
     postgres.sql(&format!("set time zone 'UTC'; {query}")).iter().map(|row| row.join("|")).collect()
 }
 
@@ -103,7 +103,7 @@ fn a_poison_pill_is_one_dead_letter_and_the_rest_of_its_batch_lands() {
         (300, r#""small":1"#, "not-null"),
         (400, r#""name":"x","doc":{"a":"\u0000"}"#, "Unicode"),
         (500, r#""name":"x","parent":2"#, "foreign key"),
-        (600, r#""name":"x","at":"01/02/2026""#, "RFC 3339"),
+        (600, r#""name":"x","at":"01/02/2026""#, "expected a time"),
         (700, r#""name":"x","small":1.5"#, "invalid input"),
         (998, r#""name":"x","id":0"#, "duplicate key"),
     ];
