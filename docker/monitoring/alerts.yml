@@ -57,6 +57,13 @@ groups:
             Task {{ $labels.stage }}/{{ $labels.partition }} of {{ $labels.pipeline }} fails again and again at offset
             {{ $value | printf "%.0f" }}. `semel status` says why.
 
+      - alert: SemelTaskUnowned
+        expr: max by (pipeline) (semel_tasks_unowned) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.pipeline }} has tasks that no worker runs. Its /readyz names them."
+
       - alert: SemelNearlyAllRemoved
         expr: max by (pipeline, component, reason) (semel_nearly_all_removed) > 0
         labels: { severity: critical }

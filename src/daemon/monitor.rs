@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::SystemClock;
-use crate::http::Watched;
+use crate::http::StatusSource;
 use crate::kafka::{Cluster, KafkaProbe};
 use crate::model::event_time::WallTime;
 use crate::model::redact;
@@ -93,7 +93,7 @@ impl Monitor {
     }
 }
 
-impl Watched for Monitor {
+impl StatusSource for Monitor {
     fn snapshot(&self, records: bool) -> Snapshot {
         self.looker.call_once(|| {
             let own = self.own.upgrade().expect("it is in use");
@@ -118,13 +118,15 @@ impl Watched for Monitor {
 
     fn process(&self) -> Process {
         let orders = self.board.orders();
-        let hindrance = match &orders.survey {
+        let blocker = match &orders.survey {
             _ if orders.stop => Some("the process is stopping"),
             survey if survey.tasks.is_empty() => Some("the process is checking the cluster"),
             survey if self.clock.ticks() - survey.taken > STALE => Some("Kafka does not answer"),
             _ => None,
         };
-        Process::new(self.plan, &self.board.reports.all(), hindrance, [self.started, self.clock.now()])
+        let expected = orders.survey.tasks.keys().copied().filter(|id| !orders.owned_elsewhere.contains(id));
+        Process::new(self.plan, &self.board.reports.all(), blocker, [self.started, self.clock.now()])
+            .expecting(self.plan, expected)
     }
 
     fn sample(&self) {

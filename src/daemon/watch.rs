@@ -20,6 +20,7 @@ use crate::worker::{Failure, Fault, Pipeline};
 /// All in milliseconds.
 const STEP: i64 = 25;
 const INSPECT_INTERVAL: i64 = 5_000;
+const OWNERS_INTERVAL: i64 = 1_000;
 const TRIM_INTERVAL: i64 = 5_000;
 const COMPLAINT_DELAY: i64 = 2_000;
 const COMPLAINT_INTERVAL: i64 = 30_000;
@@ -52,6 +53,7 @@ pub struct Watch<'a> {
     survey_due: i64,
     inspection_due: i64,
     trim_due: i64,
+    owners_due: i64,
     halt_due: Option<i64>,
     /// While Kafka does not answer: when to say so, and whether that has been done.
     complaint: Option<(i64, bool)>,
@@ -73,6 +75,7 @@ impl<'a> Watch<'a> {
             survey_due: ticks,
             inspection_due: ticks + INSPECT_INTERVAL,
             trim_due: ticks + TRIM_INTERVAL,
+            owners_due: ticks,
             halt_due: None,
             complaint: None,
         };
@@ -124,6 +127,10 @@ impl<'a> Watch<'a> {
         self.survey()?;
         if self.complaint.take().is_some_and(|(_, said)| said) {
             tracing::info!("Kafka answers again");
+        }
+        if ticks >= self.owners_due {
+            self.owners_due = ticks + OWNERS_INTERVAL;
+            self.find_other_owners();
         }
         if ticks >= self.trim_due {
             self.trim_due = ticks + TRIM_INTERVAL;
@@ -219,6 +226,18 @@ impl<'a> Watch<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Learns which tasks other processes have, so that `/readyz` can name a task that no process has.
+    fn find_other_owners(&self) {
+        let Daemon { board, cluster, instance, .. } = self.daemon;
+        let reports = board.reports.all();
+        let own: usize = reports.values().map(|report| report.tasks.len()).sum();
+        let may_be_shared = own < self.tasks.len() && reports.values().all(|report| report.joined);
+        match if may_be_shared { cluster.tasks_of_others(instance) } else { Ok(Default::default()) } {
+            Ok(tasks) => board.update(|orders| orders.owned_elsewhere = tasks),
+            Err(fault) => tracing::debug!("{fault}"),
+        }
     }
 
     /// Deletes the shuffled records that have been committed downstream.

@@ -26,7 +26,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 /// The process, as the server sees it.
-pub trait Watched: Send + Sync + 'static {
+pub trait StatusSource: Send + Sync + 'static {
     /// May wait a few seconds for Kafka. Without `records`, counts and dead letters may be old or missing.
     fn snapshot(&self, records: bool) -> Snapshot;
     /// Never waits.
@@ -39,14 +39,14 @@ pub trait Watched: Send + Sync + 'static {
 
 #[derive(Clone)]
 struct Server {
-    watched: Arc<dyn Watched>,
+    source: Arc<dyn StatusSource>,
     is_loopback: bool,
     /// Whether `/status` may hold text from records.
     shows_records: bool,
 }
 
 /// Serves on a thread of its own until the process ends. Beyond loopback, only `expose_records` lets record text out.
-pub fn serve(listen: &Listen, expose_records: bool, watched: Arc<dyn Watched>) -> Result<(), Failure> {
+pub fn serve(listen: &Listen, expose_records: bool, source: Arc<dyn StatusSource>) -> Result<(), Failure> {
     let (address, bound) = match listen {
         Listen::Off => return Ok(()),
         Listen::At(address) => (&**address, TcpListener::bind(address)),
@@ -59,20 +59,20 @@ pub fn serve(listen: &Listen, expose_records: bool, watched: Arc<dyn Watched>) -
             "cannot listen on {address}: {error}\n  fix: give --listen another address, port 0 for any free one, or off"
         ))
     })?;
-    start(listener, expose_records, watched)
+    start(listener, expose_records, source)
         .map_err(|error| Failure::Failed(format!("cannot start the status server: {error}")))
 }
 
-fn start(listener: TcpListener, expose_records: bool, watched: Arc<dyn Watched>) -> io::Result<()> {
+fn start(listener: TcpListener, expose_records: bool, source: Arc<dyn StatusSource>) -> io::Result<()> {
     let address = listener.local_addr()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     let is_loopback = address.ip().to_canonical().is_loopback();
-    let routes = routes(Server { watched: watched.clone(), is_loopback, shows_records: is_loopback || expose_records });
+    let routes = routes(Server { source: source.clone(), is_loopback, shows_records: is_loopback || expose_records });
     runtime.spawn(async move {
         loop {
-            watched.sample();
+            source.sample();
             tokio::time::sleep(Duration::from_millis(history::STEP)).await;
         }
     });
@@ -86,7 +86,7 @@ fn start(listener: TcpListener, expose_records: bool, watched: Arc<dyn Watched>)
 fn routes(server: Server) -> Router {
     Router::new()
         .route("/", get(async || page::file("index.html")))
-        .route("/page/history", get(async |State(server): State<Server>| typed(JSON, server.watched.history())))
+        .route("/page/history", get(async |State(server): State<Server>| typed(JSON, server.source.history())))
         .route("/page/{name}", get(async |Path(name): Path<String>| page::file(&name)))
         .route("/status", get(status))
         .route(
@@ -120,7 +120,7 @@ async fn protect(mut response: Response) -> Response {
 
 async fn render(server: Server, records: bool, content_type: &'static str, show: fn(&Snapshot) -> String) -> Response {
     let look = move || {
-        let mut snapshot = server.watched.snapshot(records);
+        let mut snapshot = server.source.snapshot(records);
         if !server.shows_records {
             remove_record_text(&mut snapshot);
         }
@@ -164,7 +164,7 @@ fn is_local(host: &str) -> bool {
 }
 
 async fn ready(State(server): State<Server>) -> Response {
-    match &server.watched.process().not_ready[..] {
+    match &server.source.process().not_ready[..] {
         [] => "ready\n".into_response(),
         reasons => {
             // Any site can have a browser ask for this, and a prober copies it into its own log.

@@ -11,7 +11,8 @@ use super::member::group_offset;
 use super::native::{Client, Code, Entry, Error, GroupFacts, Topic};
 pub use super::native::{Config, Isolation, NewTopic, PartitionFacts};
 use super::reader::Reader;
-use super::{security, settings, topics};
+use super::{Seat, security, settings, topics};
+use crate::engine::TaskId;
 use crate::engine::limits::{Limits, TopicLimits};
 use crate::model::record::Record;
 use crate::plan::Plan;
@@ -242,6 +243,15 @@ impl<'p> Cluster<'p> {
     /// The static id of each member of the group.
     pub fn members(&self) -> Result<Vec<String>, Fault> {
         Ok(self.group()?.members.into_iter().map(|member| member.id).collect())
+    }
+
+    /// The tasks that the group has given to processes other than `instance`.
+    pub fn tasks_of_others(&self, instance: &str) -> Result<BTreeSet<TaskId>, Fault> {
+        let others = self.group()?.members.into_iter().filter(|member| Seat::instance_of(&member.id) != instance);
+        let task = |(topic, partition): (String, i32)| {
+            Some(TaskId { stage: self.plan.stages.iter().position(|stage| stage.topic == topic)?, partition })
+        };
+        Ok(others.flat_map(|member| member.partitions).filter_map(task).collect())
     }
 
     pub(super) fn group(&self) -> Result<GroupFacts, Fault> {

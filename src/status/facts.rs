@@ -1,4 +1,4 @@
-//! What one look at the cluster found. Plain data.
+//! What status has read from the cluster at one moment: topics, offsets, checkpoints and the group.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::worker::checkpoint::{Blocked, Checkpoint, Note};
 pub const DEAD_LETTERS: usize = 10;
 const SHOWN_CHARS: usize = 300;
 
-/// The cluster, as status sees it. A look changes nothing there.
+/// Reads the facts from the cluster, and changes nothing there.
 pub trait Probe {
     /// With `records`, it also reads the members of the group, the checkpoints and the latest dead letters.
     fn look(&mut self, records: bool) -> Result<Facts, Failure>;
@@ -26,7 +26,7 @@ pub trait Probe {
 #[derive(Clone, Default)]
 pub struct Facts {
     pub taken: WallTime,
-    /// Each that the pipeline reads or writes. One that does not exist has no partitions.
+    /// Every topic that the pipeline reads or writes. A topic that does not exist has no partitions.
     pub topics: BTreeMap<String, TopicFacts>,
     pub tasks: BTreeMap<TaskId, TaskFacts>,
     /// `None` if the coordinator was not asked, or did not answer.
@@ -35,7 +35,7 @@ pub struct Facts {
     pub finished: bool,
     /// Newest first.
     pub dead_letters: Vec<DeadLetter>,
-    /// Why some of this could not be read.
+    /// Why some of the facts could not be read.
     pub gaps: Vec<String>,
     /// How the tasks stood a little earlier, if they were seen then.
     pub earlier: Option<Sample>,
@@ -45,9 +45,9 @@ pub struct Facts {
 pub struct TopicFacts {
     pub used_as: Use,
     pub partitions: Vec<PartitionFacts>,
-    /// As the brokers apply it. `None` if the setting could not be read.
+    /// The value in force on the brokers. `None` if the setting could not be read.
     pub min_insync_replicas: Option<u32>,
-    /// What about it keeps semel from committing, and the fix.
+    /// What about the topic keeps semel from committing, and the fix.
     pub unfit: Option<(String, String)>,
 }
 
@@ -56,7 +56,7 @@ pub struct PartitionFacts {
     pub has_leader: bool,
     pub replicas: u32,
     pub in_sync: u32,
-    /// `None` if its leader did not answer.
+    /// `None` if the partition's leader did not answer.
     pub offsets: Option<Offsets>,
     /// When the transaction that is open at `offsets.stable` was first seen.
     pub open_since: Option<WallTime>,
@@ -75,9 +75,9 @@ pub struct TaskFacts {
     pub committed: Option<(i64, Note)>,
     /// The group's offsets could not be read.
     pub is_unknown: bool,
-    /// Where it begins if it has never committed.
+    /// The offset at which the task begins if it has never committed.
     pub start: i64,
-    /// The last one, and when it was written.
+    /// The task's last checkpoint, and when it was written.
     pub checkpoint: Option<(Checkpoint, WallTime)>,
 }
 
@@ -110,7 +110,7 @@ pub enum Use {
     Shuffle,
     State,
     Control,
-    /// One of the two in which Kafka keeps offsets and transactions.
+    /// One of the two topics in which Kafka keeps offsets and transactions.
     Kafka,
 }
 
@@ -174,12 +174,12 @@ impl Facts {
 
     /// For how many milliseconds one transaction has been seen open, once that is longer than a commit takes.
     pub fn open_for(&self, plan: &Plan, partition: &PartitionFacts) -> Option<i64> {
-        partition.open_since.map(|since| self.taken.since(since)).filter(|&open| open >= patience(plan))
+        partition.open_since.map(|since| self.taken.since(since)).filter(|&open| open >= stall_threshold(plan))
     }
 }
 
-/// What has not moved for this many milliseconds is not merely between two commits.
-pub fn patience(plan: &Plan) -> i64 {
+/// An offset that has not moved for this many milliseconds is stalled, and not merely between two commits.
+pub fn stall_threshold(plan: &Plan) -> i64 {
     (2 * plan.settings.commit_interval).max(1_000)
 }
 

@@ -24,7 +24,7 @@ pub struct History {
 pub struct Point {
     at: i64,
     lag: i64,
-    /// These two are records a second.
+    /// `read` and `written` are in records a second.
     read: f64,
     written: f64,
     /// The mean, if there was a commit.

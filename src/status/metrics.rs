@@ -136,6 +136,7 @@ fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
         ),
         metric("task_held_offset", Gauge, "Where a task waits because its records are refused", blocked("held")),
         metric("task_stuck_offset", Gauge, "Where a task fails again and again", blocked("stuck")),
+        metric("tasks_unowned", Gauge, "Tasks that no process has", one(process.unowned.len() as f64)),
         metric("nearly_all_removed", Gauge, "1 while nearly every record of a component is bad or late", surges),
         metric("tasks", Gauge, "The tasks of this process", activities),
         metric(

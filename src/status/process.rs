@@ -1,4 +1,4 @@
-//! What only a running process knows about itself.
+//! The readiness of a running process, and the state of its workers and tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ pub struct Process {
     pub started_at: Time,
     pub now: Time,
     pub ready: bool,
-    /// Why it is not ready.
+    /// Why the process is not ready.
     pub not_ready: Vec<String>,
     /// Why the last look at the cluster failed.
     pub kafka_error: Option<String>,
@@ -32,6 +32,11 @@ pub struct Process {
     /// The name of each stage.
     #[serde(skip)]
     pub stages: Vec<String>,
+    #[serde(skip)]
+    pub is_joining: bool,
+    /// The tasks that the group has given to no process.
+    #[serde(skip)]
+    pub unowned: Vec<TaskId>,
     /// Each task of this process, and why it is held or stuck if it is.
     #[serde(skip)]
     pub blocked: BTreeMap<TaskId, Option<Blocked>>,
@@ -66,15 +71,15 @@ pub struct Wait {
 }
 
 impl Process {
-    /// `hindrance` is what keeps the whole process from being ready.
+    /// `blocker` is what keeps the whole process from being ready.
     pub fn new(
         plan: &Plan,
         reports: &BTreeMap<String, Report>,
-        hindrance: Option<&str>,
+        blocker: Option<&str>,
         [started, now]: [WallTime; 2],
     ) -> Self {
         let workers: Vec<_> = reports.iter().map(|(name, report)| worker(plan, name, report, now)).collect();
-        let mut not_ready: Vec<String> = hindrance.into_iter().map(Into::into).collect();
+        let mut not_ready: Vec<String> = blocker.into_iter().map(Into::into).collect();
         let tasks = reports.values().flat_map(|report| &report.tasks).map(|(id, _)| (*id, None));
         let found = reports.values().flat_map(|report| &report.blocked).map(|(id, why)| (*id, Some(why.clone())));
         let blocked: BTreeMap<_, _> = tasks.chain(found).collect();
@@ -103,10 +108,23 @@ impl Process {
             aborts: totals.aborts,
             workers,
             stages: plan.stages.iter().map(|stage| stage.name.clone()).collect(),
+            is_joining,
+            unowned: Vec::new(),
             blocked,
             surges: reports.values().flat_map(|report| report.surges.clone()).collect(),
             totals,
         }
+    }
+
+    /// Makes the process unready if its workers lack any of `tasks`, which are those that no other process has.
+    pub fn expecting(mut self, plan: &Plan, tasks: impl IntoIterator<Item = TaskId>) -> Self {
+        self.unowned = tasks.into_iter().filter(|id| !self.is_joining && !self.blocked.contains_key(id)).collect();
+        if !self.unowned.is_empty() {
+            let names = list(self.unowned.iter().map(|id| id.name(plan)));
+            self.not_ready.push(format!("no worker is known to have {names}"));
+            self.ready = false;
+        }
+        self
     }
 }
 
@@ -135,7 +153,10 @@ fn worker(plan: &Plan, name: &str, report: &Report, now: WallTime) -> Worker {
         (why, since)
     });
     // A fault says more than a slow call, which is often the next try.
-    let trouble = report.trouble.as_ref().map(|trouble| (redact::credentials(&trouble.why).into(), trouble.since));
-    let waiting = trouble.or(call).map(|(why, since)| Wait { why, for_ms: now.since(since) });
+    let recent_fault = report
+        .recent_fault
+        .as_ref()
+        .map(|recent_fault| (redact::credentials(&recent_fault.why).into(), recent_fault.since));
+    let waiting = recent_fault.or(call).map(|(why, since)| Wait { why, for_ms: now.since(since) });
     Worker { name: name.into(), tasks: tasks.collect(), waiting }
 }

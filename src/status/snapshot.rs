@@ -1,8 +1,8 @@
-//! All that `semel status --json` and `/status` say. Its field names are a promise.
+//! All that `semel status --json` and `/status` say. Scripts rely on the field names.
 
 use serde::Serialize;
 
-use super::answers::{self, Answer, Level};
+use super::answers::{self, Assessment, Level};
 use super::components::{self, Component};
 use super::facts::{DeadLetter, Facts, PartitionFacts, TaskFacts, Use};
 use super::process::Process;
@@ -21,9 +21,9 @@ pub struct Snapshot {
     pub state: State,
     /// The worst level of the three answers.
     pub level: Level,
-    pub safety: Answer,
-    pub progress: Answer,
-    pub output: Answer,
+    pub safety: Assessment,
+    pub progress: Assessment,
+    pub output: Assessment,
     /// Offsets of the sources that are not committed yet.
     pub lag: i64,
     pub components: Vec<Component>,
@@ -50,7 +50,7 @@ pub enum State {
 #[derive(Serialize)]
 pub struct Task {
     pub stage: String,
-    /// What it reads: `source` or `shuffle`.
+    /// The kind of topic that the task reads: `source` or `shuffle`.
     pub kind: &'static str,
     pub topic: String,
     pub partition: i32,
@@ -93,13 +93,13 @@ pub struct Topic {
     pub name: String,
     #[serde(rename = "use")]
     pub used_as: Use,
-    /// Zero if it does not exist.
+    /// Zero if the topic does not exist.
     pub partitions: usize,
-    /// These two are the least among its partitions.
+    /// `replicas` and `in_sync` are the lowest counts of any partition.
     pub replicas: u32,
     pub in_sync: u32,
     pub min_insync_replicas: Option<u32>,
-    /// These four list partitions.
+    /// This field and the next three list partition numbers.
     pub under_replicated: Vec<usize>,
     pub at_minimum: Vec<usize>,
     pub below_minimum: Vec<usize>,
@@ -114,9 +114,9 @@ pub struct OpenTransaction {
     pub used_as: Use,
     pub partition: usize,
     pub offset: i64,
-    /// The offsets that it keeps from `read_committed` readers.
+    /// The offsets that the transaction keeps from `read_committed` readers.
     pub hides: i64,
-    /// For how long it has been seen. It may be older.
+    /// How long status has seen the transaction open. The transaction may be older.
     pub seen_for_ms: i64,
 }
 
@@ -144,9 +144,9 @@ impl Snapshot {
             taken_at: is_known.then_some(Time(facts.taken.0)),
             state: state(facts),
             level: Level::Ok,
-            safety: Answer::default(),
-            progress: Answer::default(),
-            output: Answer::default(),
+            safety: Assessment::default(),
+            progress: Assessment::default(),
+            output: Assessment::default(),
             lag: sources.filter_map(|&id| facts.lag(plan, id)).sum(),
             components: components::all(plan, facts),
             tasks: tasks(plan, facts, process.as_ref()),

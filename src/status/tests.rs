@@ -135,6 +135,7 @@ fn lost_input_and_an_offline_partition_are_critical() {
 
 fn process(plan: &Plan, report: Report) -> Process {
     Process::new(plan, &BTreeMap::from([("worker 0".into(), report)]), None, [WallTime(0), WallTime(9_000)])
+        .expecting(plan, [TaskId::default()])
 }
 
 #[test]
@@ -162,6 +163,7 @@ fn a_task_that_is_stuck_or_has_no_owner_is_critical_and_makes_a_process_unready(
     let plan = plan("");
     let mut facts = running(&plan, 9_000, &[(0, 7, 9, 0)]);
     let idle = Report { joined: true, ..Report::default() };
+    assert_eq!(process(&plan, idle.clone()).not_ready, ["no worker is known to have a/0"]);
     let tasks = vec![(TaskId::default(), Activity::Working)];
     let stuck = Report { tasks, blocked: vec![(TaskId::default(), blocked(None))], ..idle };
     assert!(process(&plan, stuck.clone()).not_ready[0].contains("task a/0 is stuck at offset 7"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Snapshot;
-use super::answers::{Answer, Level};
+use super::answers::{Assessment, Level};
 use super::facts::Use;
 use super::snapshot::State;
 use super::words::{counted, list, number};
@@ -29,7 +29,7 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
     parts.join("\n\n")
 }
 
-fn answer(question: &str, answer: &Answer, colour: bool) -> String {
+fn answer(question: &str, answer: &Assessment, colour: bool) -> String {
     let (code, mark) = match answer.level {
         Level::Ok => (32, ""),
         Level::Notice => (36, ""),

@@ -1,4 +1,4 @@
-//! What only a series of looks can show: how fast tasks read, and which transactions stay open.
+//! What only a series of readings can show: how fast tasks read, and which transactions stay open.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -19,7 +19,7 @@ pub struct Trend {
 }
 
 impl Trend {
-    /// Takes a look. Where one alone cannot tell a backlog from a stall, and `records` are wanted, it takes another.
+    /// Reads the facts. One reading cannot tell a backlog from a stall, so with `records` and any lag it reads twice.
     pub fn look(
         &mut self,
         plan: &Plan,
@@ -33,11 +33,11 @@ impl Trend {
         if !records || facts.earlier.is_some() || (!has_lag && self.open.is_empty()) {
             return Ok(facts);
         }
-        sleep(facts::patience(plan));
+        sleep(facts::stall_threshold(plan));
         Ok(self.follow(plan, probe.look(records)?))
     }
 
-    /// Adds to a look what the earlier ones say.
+    /// Adds an earlier sample, and the age of each open transaction, to new facts.
     pub fn follow(&mut self, plan: &Plan, mut facts: Facts) -> Facts {
         let (now, before) = (facts.taken, std::mem::take(&mut self.open));
         for (name, topic) in &mut facts.topics {

@@ -85,6 +85,7 @@ impl<'p> Input<'p> {
         }
         self.read_again(untaken, &mut work.open, fetcher)?;
         if loaded > 0 {
+            self.tables.check_for_gap()?;
             for (_, restore) in work.tasks.restores_mut().filter(|(_, restore)| restore.has_unsaved()) {
                 restore.save()?;
             }

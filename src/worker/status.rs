@@ -15,8 +15,8 @@ use crate::plan::SinkId;
 
 /// The upper bounds of the buckets of commit times, in milliseconds.
 pub const COMMIT_BUCKETS: [i64; 11] = [5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000];
-/// Trouble is over once this many milliseconds have passed without a fault. A worker that retries is faster.
-const CALM: i64 = 3_000;
+/// A worker's last fault is shown for this many milliseconds. A worker that keeps failing renews it sooner.
+const FAULT_EXPIRY: i64 = 3_000;
 /// The least time between two warnings about one component's surge, in milliseconds.
 const SURGE_WARNING_INTERVAL: i64 = 60_000;
 
@@ -25,9 +25,9 @@ pub struct Report {
     /// Whether the group has said which tasks it has, if any.
     pub joined: bool,
     pub tasks: Vec<(TaskId, Activity)>,
-    /// The call that it is in, and since when.
+    /// The call that the worker is in, and since when.
     pub call: Option<(Call, WallTime)>,
-    pub trouble: Option<Trouble>,
+    pub recent_fault: Option<RecentFault>,
     /// The tasks that are held or stuck.
     pub blocked: Vec<(TaskId, Blocked)>,
     /// The components that lose nearly every record of some task.
@@ -39,14 +39,14 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
-    /// It waits for the last owner's commit to be settled.
+    /// The task waits for the last owner's commit to be settled.
     Starting,
-    /// In offsets of its state partition.
+    /// Both counts are offsets of the task's state partition.
     Restoring {
         read: i64,
         all: i64,
     },
-    /// It takes over its outside sinks, or waits for lookup tables.
+    /// The task takes over its outside sinks, or waits for lookup tables.
     Preparing,
     Working,
 }
@@ -61,7 +61,7 @@ pub enum Call {
 }
 
 #[derive(Clone, Debug)]
-pub struct Trouble {
+pub struct RecentFault {
     /// The latest fault.
     pub why: String,
     pub since: WallTime,
@@ -145,10 +145,10 @@ impl Reporter {
         match outcome {
             Err(Fault::Retry(why) | Fault::Abort(why) | Fault::Refused(why)) => {
                 report.totals.aborts += u64::from(!matches!(outcome, Err(Fault::Retry(_))));
-                let since = report.trouble.as_ref().map_or(now, |trouble| trouble.since);
-                report.trouble = Some(Trouble { why: why.clone(), since, last: now });
+                let since = report.recent_fault.as_ref().map_or(now, |recent_fault| recent_fault.since);
+                report.recent_fault = Some(RecentFault { why: why.clone(), since, last: now });
             }
-            _ => drop(report.trouble.take_if(|trouble| now.since(trouble.last) >= CALM)),
+            _ => drop(report.recent_fault.take_if(|recent_fault| now.since(recent_fault.last) >= FAULT_EXPIRY)),
         }
     }
 

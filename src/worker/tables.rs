@@ -5,9 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use super::board::Orders;
 use super::checkpoint::{Checkpoint, Key};
 use super::context::Context;
 use super::fault::Fault;
+use super::hold::RefusalRun;
 use super::local::merge_budget;
 use super::pipeline::Pipeline;
 use super::ports::{Bounds, Cache, Event, Feed, Fetcher, Shelf};
@@ -17,6 +19,9 @@ use crate::engine::{Tables, TaskId};
 use crate::model::record::Record;
 use crate::plan::{Plan, StageId};
 use crate::state::Store;
+
+/// How long a registry's refusal may be cached, in milliseconds. A table with a gap is loaded again only after that.
+const REFUSAL_LIFE: i64 = 3_000;
 
 /// The lookup tables of one worker. They are loaded when a task first needs them, and outlive an abort.
 pub struct LookupTables<'p> {
@@ -50,13 +55,34 @@ impl<'p> LookupTables<'p> {
                 self.loader.insert(Loader::begin(pipeline, shelf, fetcher, open)?)
             }
         };
+        if loader.gap.is_open {
+            return match loader.gap.is_settled(&self.cx) {
+                true => Err(self.invalidate(Fault::Abort("its source is no longer held".into()))),
+                false => Ok(false),
+            };
+        }
         loader.advance(pipeline.plan, fetcher).map_err(|fault| self.invalidate(fault))
     }
 
     pub fn take(&mut self, feed: Feed, event: Event<'_>, open: &mut Open) {
-        if let Some(loader) = &mut self.loader {
-            loader.take(self.cx.pipeline.plan, feed, event, open);
+        let Some(loader) = &mut self.loader else { return };
+        loader.take(self.cx.pipeline.plan, feed, event, open);
+        let (_, schemas) = open.caches();
+        match (schemas.refusal.take(), feed, event) {
+            (Some(_), Feed::Table(task), Event::Message(row)) => {
+                loader.gap.note_refused(&self.cx, task, row.origin.offset)
+            }
+            (None, _, Event::Message(_)) if schemas.wanted.is_none() => loader.gap.run.note_accepted(1),
+            _ => {}
         }
+    }
+
+    /// Stops the lookups once the registry refuses nearly every row of a table, since they would find nothing.
+    pub fn check_for_gap(&mut self) -> Result<(), Fault> {
+        let gap = self.loader.as_mut().map(|loader| &mut loader.gap);
+        let Some(gap) = gap.filter(|gap| gap.run.is_outage() && !gap.is_open) else { return Ok(()) };
+        gap.is_open = true;
+        Err(Fault::Abort("the schema registry refuses nearly every row of a lookup table, so lookups wait".into()))
     }
 
     pub fn spill(&mut self, table: usize, open: &mut Open) -> Result<(), Fault> {
@@ -87,7 +113,43 @@ fn load(plan: &Plan, task: TaskId, row: Record<'_>, open: &mut Open) {
     tables.load(plan, task.stage, row, schemas, now);
 }
 
+/// The rows that the loader skipped because the registry refused their ids. The table's own task meets the same rows,
+/// and is held until the registry knows them or a user releases them. The tables are then loaded again.
+#[derive(Default)]
+struct Gap {
+    run: RefusalRun,
+    /// The last skipped offset of each partition.
+    skipped: BTreeMap<TaskId, i64>,
+    /// Whether lookups wait, and the tick at which the table's own tasks were seen to be past the skipped rows.
+    is_open: bool,
+    passed_at: Option<i64>,
+}
+
+impl Gap {
+    fn note_refused(&mut self, cx: &Context<'_>, task: TaskId, offset: i64) {
+        let orders = cx.board.orders();
+        let is_past_the_end = orders.run.as_ref().is_some_and(|run| offset >= run.end_of(cx.pipeline.plan, task));
+        // A task that itself waits for the tables could never get past the row.
+        if !has_passed(&orders, task, offset) && !is_past_the_end && !cx.pipeline.has_lookup(task.stage) {
+            self.run.note_refused(1);
+            self.skipped.insert(task, offset);
+        }
+    }
+
+    fn is_settled(&mut self, cx: &Context<'_>) -> bool {
+        let (orders, ticks) = (cx.board.orders(), cx.clock.ticks());
+        let is_passed = self.skipped.iter().all(|(&task, &offset)| has_passed(&orders, task, offset));
+        self.passed_at = is_passed.then(|| self.passed_at.unwrap_or(ticks));
+        self.passed_at.is_some_and(|at| ticks >= at + REFUSAL_LIFE)
+    }
+}
+
+fn has_passed(orders: &Orders, task: TaskId, offset: i64) -> bool {
+    orders.survey.tasks.get(&task).is_some_and(|standing| standing.has_reached(offset + 1))
+}
+
 struct Loader {
+    gap: Gap,
     shelf: Box<dyn Shelf>,
     feeds: Vec<Feed>,
     /// The partitions that have not been read to the end that they had when loading began.
@@ -136,7 +198,7 @@ impl Loader {
             ends.extend((bounds.start < bounds.end).then_some((task, bounds.end)));
         }
         feeds.extend(&expired);
-        Ok(Self { shelf, feeds, ends, copies })
+        Ok(Self { gap: Gap::default(), shelf, feeds, ends, copies })
     }
 
     /// Goes on from each copy that has been read to its topic, and says whether all is loaded.

@@ -41,12 +41,12 @@ pub enum Outcome {
     NotSent,
 }
 
-/// Where answers go, each with the number that its post was sent under.
+/// The channel for outcomes, each with the number of the request's lane.
 type Reply = Sender<(usize, Outcome)>;
 /// A post whose worker has given up has nowhere to reply to, and is dropped.
 type Job = (Post, usize, Weak<Reply>);
 
-/// The threads end when it is dropped.
+/// The threads end when the pool is dropped.
 pub struct RequestPool {
     jobs: Sender<Job>,
     shared: Arc<Shared>,
@@ -61,7 +61,7 @@ struct Shared {
     secrets: Vec<String>,
 }
 
-/// The part of the sink's URL that no record changes. It holds the host.
+/// The part of the sink's URL that no record changes. That part includes the host.
 pub fn base(config: &HttpSink) -> Uri {
     let Some(Piece::Text(text)) = config.url.first() else { return Uri::default() };
     text.parse().unwrap_or_default()

@@ -1,4 +1,4 @@
-//! The three questions, answered in words.
+//! Assesses a pipeline's safety, progress and output, each as a list of findings.
 
 mod output;
 mod progress;
@@ -22,7 +22,7 @@ pub enum Level {
 }
 
 #[derive(Default, Serialize)]
-pub struct Answer {
+pub struct Assessment {
     pub level: Level,
     /// A few words, from the worst finding.
     pub headline: String,
@@ -50,7 +50,7 @@ impl Findings {
 }
 
 /// Safety, progress and output.
-pub fn all(plan: &Plan, facts: &Facts, snapshot: &Snapshot) -> [Answer; 3] {
+pub fn all(plan: &Plan, facts: &Facts, snapshot: &Snapshot) -> [Assessment; 3] {
     [safety::find, progress::find, output::find].map(|find| {
         let mut found = Findings::default();
         if snapshot.taken_at.is_none() {
@@ -60,6 +60,6 @@ pub fn all(plan: &Plan, facts: &Facts, snapshot: &Snapshot) -> [Answer; 3] {
         found.0.sort_by_key(|finding| std::cmp::Reverse(finding.level));
         let (level, headline) =
             found.0.first().map_or_else(Default::default, |worst| (worst.level, worst.headline.clone()));
-        Answer { level, headline, findings: found.0 }
+        Assessment { level, headline, findings: found.0 }
     })
 }

@@ -1,4 +1,4 @@
-//! Is it keeping up?
+//! Is the pipeline keeping up?
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,7 +44,7 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
                 found.add(Level::Critical, "unowned", "A task has no owner", message);
             }
             if let Some(earlier) =
-                facts.earlier.as_ref().filter(|then| facts.taken.since(then.taken) >= facts::patience(plan))
+                facts.earlier.as_ref().filter(|then| facts.taken.since(then.taken) >= facts::stall_threshold(plan))
             {
                 stalls(plan, facts, earlier, found);
                 (0..plan.stages.len()).for_each(|stage| backlog(plan, facts, earlier, stage, found));
@@ -168,7 +168,7 @@ fn backlog(plan: &Plan, facts: &Facts, earlier: &Sample, stage: StageId, found: 
         let Some(((next, now), (was_next, then))) = facts.reading(plan, id).zip(earlier.tasks.get(&id)) else {
             continue;
         };
-        // What an open transaction hides has a finding of its own.
+        // Offsets behind an open transaction are not backlog, and get their own finding.
         lag += (now.stable - next).max(0);
         read += (next - was_next).max(0);
         arrived += (now.stable - then.stable).max(0);
@@ -176,7 +176,7 @@ fn backlog(plan: &Plan, facts: &Facts, earlier: &Sample, stage: StageId, found: 
     let millis = facts.taken.since(earlier.taken);
     let time_for = |speed: i64| (lag as f64 * millis as f64 / speed as f64) as i64;
     // With no more lag than has just arrived, all that was there at the earlier look has been read.
-    if read == 0 || lag <= arrived || time_for(read) < SMALL_LAG.max(facts::patience(plan)) {
+    if read == 0 || lag <= arrived || time_for(read) < SMALL_LAG.max(facts::stall_threshold(plan)) {
         return;
     }
     let [reads, arrives] = [read, arrived].map(|count| number(count * 1_000 / millis));

@@ -1,4 +1,4 @@
-//! Is it safe?
+//! Could the pipeline lose records?
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
         let message = format!("Nothing is committed while {topics} {what}. Fix: {fix}.");
         found.add(Level::Critical, "unfit_topic", "A topic is unfit", message);
     }
-    // Each partition is named once, for the worst that is true of it.
+    // Each partition is named once, under its most serious finding.
     let mut name = |level, kind, headline, what: &str, is: &dyn Fn(&Topic, &usize) -> bool| {
         let places = present().filter_map(|topic| {
             let partitions: Vec<_> = (0..topic.partitions).filter(|partition| is(topic, partition)).collect();

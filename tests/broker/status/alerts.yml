@@ -23,6 +23,7 @@ tests:
       - { series: 'semel_open_transaction_seconds{pipeline="well"}', values: 15x30 }
       - { series: 'semel_aborts_total{pipeline="well"}', values: 0x20 3x10 }
       - { series: 'semel_task_held_offset{pipeline="well"}', values: _x30 7 }
+      - { series: 'semel_tasks_unowned{pipeline="well"}', values: 0x29 1 }
 
       - { series: 'semel_build_info{pipeline="gone"}', values: 1x10 }
       - { series: 'semel_kafka_up{pipeline="cut off"}', values: 1x20 0x10 }
@@ -44,6 +45,7 @@ tests:
       - { series: 'semel_aborts_total{pipeline="aborting"}', values: 0+5x30 }
       - { series: 'semel_task_held_offset{pipeline="held"}', values: _x20 0x10 }
       - { series: 'semel_task_stuck_offset{pipeline="looping"}', values: _x20 41x10 }
+      - { series: 'semel_tasks_unowned{pipeline="orphan"}', values: 0x20 1x10 }
       - { series: 'semel_nearly_all_removed{pipeline="losing"}', values: _x30 1 }
     promql_expr_test:
       - expr: count by (alertname, pipeline) (ALERTS{alertstate="firing"})
@@ -64,4 +66,5 @@ tests:
           - { labels: '{alertname="SemelAborting", pipeline="aborting"}', value: 1 }
           - { labels: '{alertname="SemelHeld", pipeline="held"}', value: 1 }
           - { labels: '{alertname="SemelStuck", pipeline="looping"}', value: 1 }
+          - { labels: '{alertname="SemelTaskUnowned", pipeline="orphan"}', value: 1 }
           - { labels: '{alertname="SemelNearlyAllRemoved", pipeline="losing"}', value: 1 }
