@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::fault::Fault;
+use crate::model::redact;
 
 /// The least milliseconds between two warnings: of one fault, and of different faults.
 const SAME_FAULT_INTERVAL: i64 = 30_000;
@@ -29,7 +30,8 @@ impl<'p> Backoff<'p> {
         let ticks = self.cx.clock.ticks();
         let interval = |last: &String| if *last == warning { SAME_FAULT_INTERVAL } else { OTHER_FAULT_INTERVAL };
         if self.warned.as_ref().is_none_or(|(at, last)| ticks >= at + interval(last)) {
-            tracing::warn!("{} {warning}", self.cx.name);
+            // A database's error may quote a row.
+            tracing::warn!("{} {}", self.cx.name, redact::values(&warning));
             self.warned = Some((ticks, warning));
         }
         self.cx.clock.sleep((10 << self.faults_since_commit.min(7)).min(longest));

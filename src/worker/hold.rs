@@ -176,7 +176,7 @@ impl Holds {
             let (since, retries) = self.holds.get(&task).map_or((now.0, 0), |old| (old.blocked.since, old.retries));
             let blocked = Blocked { held_by: Some(component), position, since, why };
             if !is_second_look && retries.is_multiple_of(RETRIES_PER_WARNING) {
-                tracing::warn!("{}", blocked.describe(&task.name(plan)));
+                tracing::warn!(task = %task.name(plan), "{}", blocked.describe(&task.name(plan)));
             }
             // Tasks that retry together cost their worker one abort, and not one each.
             let shared = self.holds.values().filter_map(|hold| hold.paused_until).max().filter(|&until| until > ticks);
@@ -195,7 +195,7 @@ impl Holds {
         let was_retried = std::mem::take(&mut hold.was_tried) && hold.paused_until.is_none();
         if next > hold.blocked.position || (next == hold.blocked.position && was_retried) {
             if !hold.is_second_look {
-                tracing::info!("task {} is no longer held, and goes on", task.name(plan));
+                tracing::info!(task = %task.name(plan), "task {} is no longer held, and goes on", task.name(plan));
             }
             self.holds.remove(&task);
         }

@@ -39,7 +39,7 @@ impl Stalls {
         if self.committed.insert(task, next) != Some(next)
             && self.stalls.remove(&task).is_some_and(|old| old.is_stuck())
         {
-            tracing::info!("task {} is no longer stuck", task.name(plan));
+            tracing::info!(task = %task.name(plan), "task {} is no longer stuck", task.name(plan));
         }
     }
 
@@ -50,9 +50,9 @@ impl Stalls {
             let stall = self.stalls.entry(task).or_insert(Stall { blocked, faults: 0, last: now });
             let was_stuck = stall.is_stuck();
             (stall.faults, stall.last) = (stall.faults + 1, now);
-            stall.blocked.why = redact::credentials(why).into();
+            stall.blocked.why = redact::credentials(&redact::values(why)).into();
             if stall.is_stuck() && !was_stuck {
-                tracing::warn!("{}", stall.blocked.describe(&task.name(plan)));
+                tracing::warn!(task = %task.name(plan), "{}", stall.blocked.describe(&task.name(plan)));
             }
         }
     }
