@@ -9,7 +9,7 @@ use crate::model::interval::Interval;
 use crate::model::json;
 use crate::model::moment::{self, DAY_SECONDS, Moment, SECOND_NANOS};
 use crate::model::number::{self, Written, split_digits};
-use crate::model::time::{Reading, TimeFormat};
+use crate::model::time::Reading;
 use crate::model::value::Value;
 
 /// Turning bytes into digits takes quadratic time. This many bytes hold the 147,455 digits of PostgreSQL's `numeric`.
@@ -113,14 +113,11 @@ impl Count {
 
 /// A time, read as expressions read one.
 pub fn time(value: &Value<'_>) -> Fit<Moment> {
-    match TimeFormat::Auto.read(value) {
-        Ok(Reading::Instant(moment) | Reading::Local(moment)) => Ok(moment),
-        Err(_) => Err(Misfit::expected("a time in the years 0 to 9999 (RFC 3339 or an epoch number)", value)),
-    }
+    Reading::of(value).map(Reading::moment).map_err(|why| Misfit::new(why.explain(value)))
 }
 
 pub fn date(value: &Value<'_>) -> Fit<Moment> {
-    let date = time(value).ok().filter(|moment| *moment == moment.midnight());
+    let date = Some(time(value)?).filter(|moment| *moment == moment.midnight());
     date.ok_or_else(|| Misfit::expected("a date such as \"2026-01-31\"", value))
 }
 

@@ -6,6 +6,7 @@ mod exchange;
 mod faults;
 mod holds;
 mod registry;
+mod times;
 
 use std::process::Command;
 
