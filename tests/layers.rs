@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Lowest first. Each may import those before it.
-const CORE: [&str; 11] =
-    ["model", "expr", "format", "config", "state", "steps", "sinks", "logical", "plan", "step", "engine"];
+const CORE: [&str; 10] =
+    ["model", "expr", "format", "config", "state", "steps", SINK_SPECS, "logical", "plan", "engine"];
+/// The files `spec.rs` and `row.rs` under `sinks`, and the list of their types. The rest of `sinks` is an adapter.
+const SINK_SPECS: &str = "sinks::spec";
 /// They go on top of the core in the same way, and reach the world only through ports.
 const PROTOCOL: [&str; 2] = ["worker", "status"];
 /// They import the core and the protocol, and never each other.
-const ADAPTERS: [&str; 5] = ["kafka", "sink", "cache", "registry", "http"];
+const ADAPTERS: [&str; 5] = ["kafka", "sinks", "cache", "registry", "http"];
 /// What adapters share. It imports only `model`.
 const SHARED: &str = "web";
 /// They may import anything.
@@ -43,7 +45,9 @@ fn sources() -> Vec<Source> {
             let text = fs::read_to_string(&path).unwrap();
             let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
             let code = lines.filter(|line| !line.trim_start().starts_with("//")).map(String::from).collect();
-            sources.push(Source { module: top.trim_end_matches(".rs").into(), code, path });
+            let is_spec = top == "sinks" && ["spec.rs", "row.rs"].iter().any(|name| path.ends_with(name));
+            let module = if is_spec { SINK_SPECS } else { top.trim_end_matches(".rs") }.into();
+            sources.push(Source { module, code, path });
         }
     }
     sources
@@ -51,6 +55,10 @@ fn sources() -> Vec<Source> {
 
 fn is_module(name: &str) -> bool {
     CORE.iter().chain(&PROTOCOL).chain(&ADAPTERS).chain(&WIRING).chain([&SHARED]).any(|module| *module == name)
+}
+
+fn names_a_spec(path: &str) -> bool {
+    path.contains("::spec::") || path.starts_with("sinks::types")
 }
 
 fn may_import(from: &str, to: &str) -> bool {
@@ -74,10 +82,14 @@ fn imports_point_down() {
             continue;
         }
         for line in &code {
+            if module == SINK_SPECS && line.contains("super::") && !names_a_spec(line) {
+                report += &format!("{}: a spec may not import its adapter: {}\n", path.display(), line.trim());
+            }
             for rest in line.split("crate::").skip(1) {
                 let grouped = rest.strip_prefix('{').map(|group| group.split(',').map(str::trim).collect());
                 for name in grouped.unwrap_or(vec![rest]) {
                     let to = name.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+                    let to = if to == "sinks" && names_a_spec(name) { SINK_SPECS } else { to };
                     if is_module(to) && !may_import(&module, to) {
                         report += &format!("{}: {module} may not import {to}: {}\n", path.display(), line.trim());
                     }
@@ -99,6 +111,37 @@ fn the_world_is_reached_only_through_adapters() {
         for word in WORLD.iter().filter(|_| is_pure).map(ToString::to_string).chain(confined) {
             if let Some(line) = code.iter().find(|line| line.contains(&word)) {
                 report += &format!("{}: {module} may not use {word}: {}\n", path.display(), line.trim());
+            }
+        }
+    }
+    assert!(report.is_empty(), "\n{report}");
+}
+
+#[test]
+fn only_the_readers_know_toml() {
+    let is_reader = |path: &Path| path.ends_with("plan/compile.rs") || path.parent().unwrap().ends_with("plan/read");
+    for Source { path, module, code } in sources().iter().filter(|source| !is_reader(&source.path)) {
+        let knows_toml = |line: &&String| ["Item<'", "Table<'", "toml::"].iter().any(|word| line.contains(word));
+        let found = code.iter().find(knows_toml).filter(|_| ["logical", "plan"].contains(&&**module));
+        assert_eq!(found, None, "{}", path.display());
+    }
+}
+
+#[test]
+fn a_type_of_step_or_sink_is_named_only_in_its_folder_and_its_list() {
+    // Every pipeline is made of Kafka's topics, the engine holds the tables of lookups, and messages may show the
+    // fields that a window adds.
+    let allowed = ["sinks::kafka::spec::", "steps::lookup::", "steps::window::RESULT_FIELDS"];
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let (sources, mut report) = (sources(), String::new());
+    for kind in ["steps", "sinks"] {
+        for folder in
+            fs::read_dir(src.join(kind)).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
+        {
+            let name = format!("{kind}::{}::", folder.file_name().unwrap().display());
+            for Source { path, code, .. } in sources.iter().filter(|source| !source.path.starts_with(&folder)) {
+                let names_it = |line: &&String| line.contains(&name) && !allowed.iter().any(|path| line.contains(path));
+                report.extend(code.iter().filter(names_it).map(|line| format!("{}: {line}\n", path.display())));
             }
         }
     }

@@ -10,8 +10,8 @@ use crate::engine::{Progress, TaskId};
 use crate::kafka::Cluster;
 use crate::kafka::cluster::{Inspection, Isolation, Place};
 use crate::model::event_time::Watermark;
-use crate::plan::sink::SinkKind;
 use crate::plan::{Role, StageId};
+use crate::sinks::spec::Holds;
 use crate::worker::checkpoint::{Checkpoint, Key, Note};
 use crate::worker::ports::Bounds;
 use crate::worker::raises::RaiseHistory;
@@ -111,7 +111,7 @@ impl<'a> Cuts<'a> {
         let (plan, mut unfinished) = (self.pipeline.plan, Vec::new());
         for (id, stage) in plan.stages.iter().enumerate() {
             // Nothing that is compared lies behind a slow endpoint, except its dead letters.
-            let calls_out = matches!(stage.nodes[0].role, Role::Deliver(sink) if matches!(plan.sinks[sink].kind, SinkKind::Http(_)));
+            let calls_out = matches!(stage.nodes[0].role, Role::Deliver(sink) if matches!(plan.sinks[sink].properties.holds, Holds::Nothing(_)));
             if stage.upstream.iter().any(|upstream| unfinished.contains(upstream))
                 || !self.is_through(id, !calls_out)?
             {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::plan::step::{MapBase, StepKind};
+use crate::plan::step::Step;
 use crate::plan::{Role, SourceId, StageId, StepId};
+use crate::steps::spec::{Produces, Timing};
 use crate::worker::Pipeline;
 
 #[derive(Clone, Default)]
@@ -66,12 +67,6 @@ impl Flow {
     }
 }
 
-/// Whether a step gives some results several times.
-pub fn revises(kind: &StepKind) -> bool {
-    matches!(kind, StepKind::Totals(_))
-        || matches!(kind, StepKind::Window(window) if window.updates || window.allowed_lateness > 0)
-}
-
 /// Whether each of a stage's tasks gets its records in an order that no timing changes.
 pub fn is_ordered(pipeline: &Pipeline<'_>, stage: StageId) -> bool {
     match pipeline.plan.stages[stage].upstream[..] {
@@ -111,55 +106,51 @@ pub fn trace(pipeline: &Pipeline<'_>, mut each: impl FnMut(StageId, Role, &Flow)
 
 fn pass(pipeline: &Pipeline<'_>, step: StepId, stage: StageId, is_shuffled: bool, flow: &mut Flow) {
     let Pipeline { plan, layout, .. } = pipeline;
-    let (name, kind) = (&plan.steps[step].name, &plan.steps[step].kind);
+    let Step { name, properties, reads, .. } = &plan.steps[step];
+    let is_stateful = properties.state.is_some();
     if let Some((revised, is_direct)) = &mut flow.revised {
         *is_direct = false;
-        let keeps_the_last = matches!(kind, StepKind::Map(map) if {
-            let (select, value) = match &map.base {
-                MapBase::Select(select) => (&select[..], None),
-                MapBase::Value(value) => (&[][..], Some(value)),
-                MapBase::Input => (&[][..], None),
-            };
-            let mut exprs = select.iter().chain(&map.set).map(|(_, expr)| expr).chain(value);
-            exprs.all(|expr| !expr.reads().sees("revision"))
-        });
+        let keeps_the_last = properties.produces == Produces::OneForEach
+            && properties.depends_on == Timing::Nothing
+            && !is_stateful
+            && !reads.iter().any(|reads| reads.sees("revision"));
         if !keeps_the_last {
             let revised = &plan.steps[*revised].name;
             flow.loosen(|| format!("step {name} sees each revision of {revised}, and their number depends on timing"));
         }
     }
     let added = flow.sources.iter().find(|&&source| layout.widths[source] > layout.first_widths[source]);
-    if let Some(&source) = added.filter(|_| kind.is_stateful()) {
+    if let Some(&source) = added.filter(|_| is_stateful) {
         flow.loosen(|| format!("topic {} got more partitions while step {name} ran", plan.sources[source].topic));
     }
     let is_ordered = is_ordered(pipeline, stage);
-    match kind {
-        StepKind::Lookup(_) => flow.loosen(|| format!("step {name} looked up its table as it was at the time")),
-        StepKind::Dedup(_) if !is_ordered && is_shuffled => flow.raced = true,
-        StepKind::Dedup(_) | StepKind::Trailing(_) if !is_ordered => {
+    match properties.depends_on {
+        Timing::Table => flow.loosen(|| format!("step {name} looked up its table as it was at the time")),
+        Timing::FirstCopy if !is_ordered && is_shuffled => flow.raced = true,
+        Timing::FirstCopy | Timing::ReadOrder if !is_ordered => {
             flow.loosen(|| format!("step {name} depends on the order in which partitions were read"));
         }
-        StepKind::Totals(totals) if !is_ordered && totals.retention.is_some() => {
+        Timing::Expiry if !is_ordered => {
             flow.loosen(|| {
                 format!("when step {name} forgets a group depends on the order in which partitions were read")
             });
         }
-        _ => {}
+        Timing::Nothing | Timing::FirstCopy | Timing::ReadOrder | Timing::Expiry => {}
     }
-    flow.order = match (kind, flow.order) {
-        (StepKind::Window(_), _) if revises(kind) => Order::Window,
-        (StepKind::Window(_) | StepKind::Session(_) | StepKind::Totals(_), _) => Order::Group,
-        (StepKind::Join(_), _) => Order::None,
+    flow.order = match (&properties.produces, flow.order) {
+        (Produces::Groups(_), _) if properties.numbers_revisions() => Order::Window,
+        (Produces::Groups(_), _) => Order::Group,
+        (Produces::Pairs, _) => Order::None,
         (_, order) if !is_shuffled => order,
         // The copy that was kept may have been another partition's.
         (_, Order::Origin) if !flow.raced => Order::OriginInTask,
         _ => Order::None,
     };
-    flow.stateful |= kind.is_stateful();
-    if kind.grouping().is_some() && !matches!(kind, StepKind::Trailing(_)) {
+    flow.stateful |= is_stateful;
+    if let Produces::Groups(_) = properties.produces {
         flow.grouped = Some(step);
     }
-    if revises(kind) {
+    if properties.revisions.is_some() {
         flow.revised = Some((step, true));
     }
 }

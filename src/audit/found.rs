@@ -1,9 +1,7 @@
 //! Reads what the sinks and the dead-letter topic hold.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 
 use hashbrown::{HashMap, HashSet};
 
@@ -17,8 +15,8 @@ use crate::engine::dead_letter::{COMPONENT, OFFSET, OMITTED, PARTITION, REASON, 
 use crate::kafka::Cluster;
 use crate::kafka::cluster::{Config, Inspection};
 use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
-use crate::plan::sink::SinkKind;
-use crate::sink::file::listing;
+use crate::sinks;
+use crate::sinks::connector::{Contents, LineFile};
 use crate::worker::Failure;
 
 /// All that is learnt beside the marks.
@@ -61,19 +59,18 @@ pub fn read<'p>(
 ) -> Result<Found<'p>, Failure> {
     let (plan, mut found) = (targets.plan, Found::default());
     for (id, target) in targets.all.iter().enumerate() {
-        match target.kind(plan) {
-            Some(SinkKind::Kafka(sink)) => {
-                let topic = read_topic(cluster, inspection, &sink.topic, |item, origin| {
+        let Some(&sink) = target.sinks.first() else { continue };
+        match sinks::read_back(plan, sink)? {
+            Contents::Topic(name) => {
+                let topic = read_topic(cluster, inspection, name, |item, origin| {
                     let turn = Turn { lane: origin.partition as u64, order: origin.offset as u64 };
                     marks.item((id, target), (Side::Found, turn), item, shown(origin))
                 })?;
-                found.topics.insert(&sink.topic, topic);
+                found.topics.insert(name, topic);
             }
-            Some(SinkKind::Postgres(sink)) => {
-                _ = found.tables.insert(id, Table::read(plan, target.sinks[0], sink, scratch)?)
-            }
-            Some(SinkKind::File(sink)) => read_folder(targets, id, &sink.path, marks)?,
-            _ => {}
+            Contents::Rows(reader) => _ = found.tables.insert(id, Table::read(reader, scratch)?),
+            Contents::Lines(files) => read_lines(targets, id, files, marks)?,
+            Contents::Nothing => {}
         }
     }
     let letters = read_topic(cluster, inspection, &plan.dead_letter_topic, |item, origin| {
@@ -125,22 +122,25 @@ fn read_topic(
     Ok(Topic { dropped, config: inspection.topics.get(name).and_then(|facts| facts.config.clone()) })
 }
 
-fn read_folder(targets: &Targets<'_>, id: TargetId, root: &Path, marks: &mut Marks) -> Result<(), Failure> {
-    let unreadable = |path: &Path, error: std::io::Error| {
-        Failure::Unfit(format!(
-            "cannot read {}: {error}\n  fix: run the audit where the sink's folder can be read",
-            path.display()
-        ))
-    };
+fn read_lines(
+    targets: &Targets<'_>,
+    id: TargetId,
+    files: impl Iterator<Item = Result<LineFile, Failure>>,
+    marks: &mut Marks,
+) -> Result<(), Failure> {
     let mut lines = 0;
-    let mut read = |side: Side, path: &Path, file: File| {
-        let (mut file, mut line) = (BufReader::new(file), Vec::new());
-        let name = path.strip_prefix(root).unwrap_or(path).display();
+    for file in files {
+        let LineFile { name, is_staged, content } = file?;
+        let (mut file, mut line) = (BufReader::new(content), Vec::new());
+        let side = if is_staged { Side::Staged } else { Side::Found };
+        let unreadable = |error| {
+            Failure::Unfit(format!("cannot read {name}: {error}\n  fix: run the audit where the sink can be read"))
+        };
         for number in 1u64.. {
             line.clear();
             // Bytes as a JSON string take up to six times their size.
             let most = 6 * MAX_RECORD_BYTES as u64 + 3;
-            if file.by_ref().take(most).read_until(b'\n', &mut line).map_err(|error| unreadable(path, error))? == 0 {
+            if file.by_ref().take(most).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
                 break;
             }
             // Files have no order among them, so any line may be the last for its group.
@@ -152,20 +152,6 @@ fn read_folder(targets: &Targets<'_>, id: TargetId, root: &Path, marks: &mut Mar
                 item,
                 format_args!("{name}, line {number}"),
             )?;
-        }
-        Ok(())
-    };
-    // In this order: a file that is finished in between is then seen twice, rather than not at all.
-    for (path, file) in listing::staged(root).map_err(|error| unreadable(root, error))? {
-        read(Side::Staged, &path, file)?;
-    }
-    let is_another_sinks = |folder: &Path| {
-        targets.plan.sinks.iter().any(|sink| matches!(&sink.kind, SinkKind::File(other) if other.path == folder))
-    };
-    for path in listing::finished(root, &is_another_sinks).map_err(|error| unreadable(root, error))? {
-        match File::open(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            file => read(Side::Found, &path, file.map_err(|error| unreadable(&path, error))?)?,
         }
     }
     Ok(())

@@ -9,7 +9,6 @@ use super::mark::{Item, Marks, Side, Turn, hash};
 use super::targets::{Target, Targets};
 use crate::engine::TaskId;
 use crate::engine::batch::{Message, Topic};
-use crate::engine::outside::file::write_line;
 use crate::engine::rows::SinkRow;
 use crate::model::record::Record;
 use crate::offline::Results;
@@ -91,9 +90,9 @@ impl Results for Made<'_, '_, '_> {
         };
         if !self.found.tables.contains_key(&id) {
             self.line.clear();
-            write_line(row, &mut self.line);
+            targets.plan.sinks[sink].encoder().expect("only a sink outside Kafka has rows").show(row, &mut self.line);
             let turn = self.turn(0);
-            let item = Item { value: self.line.strip_suffix(b"\n"), ..Item::default() };
+            let item = Item { value: Some(&self.line), ..Item::default() };
             return self.marks.item((id, target), turn, item, place);
         }
         if !self.refused.is_empty() {

@@ -5,7 +5,6 @@ use std::io::Write;
 
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::flow::revises;
 use super::scratch::{Scratch, Spool, read_item};
 use super::sorter::Sorter;
 use super::targets::{Rule, Target, TargetId, Targets};
@@ -221,7 +220,11 @@ impl Marks {
             return Ok(false);
         };
         if partition == b"-1"
-            && targets.plan.steps.iter().any(|step| step.name.as_bytes() == topic && revises(&step.kind))
+            && targets
+                .plan
+                .steps
+                .iter()
+                .any(|step| step.name.as_bytes() == topic && step.properties.revisions.is_some())
         {
             return Ok(true);
         }

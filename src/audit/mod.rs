@@ -7,10 +7,10 @@
 //! [`targets`] says what can be judged. Each result, [`found`] or from [`recompute`], becomes a [`mark`] in a
 //! [`sorter`] on disk, and [`compare`] reads them back side by side. Nothing is written to Kafka or to a sink.
 
+mod caveats;
 mod compare;
 mod copies;
 mod cut;
-mod doubts;
 mod flow;
 mod found;
 mod made;
@@ -32,9 +32,9 @@ use crate::plan::Plan;
 use crate::registry;
 use crate::worker::control::Control;
 use crate::worker::{Failure, Pipeline, schemas};
+use caveats::Evidence;
 use copies::{Copies, Variant};
 use cut::Cuts;
-use doubts::Evidence;
 use mark::Marks;
 use recompute::Recompute;
 pub use report::Report;
@@ -66,7 +66,7 @@ pub fn run(plan: &Plan, options: &Options, progress: Progress<'_>) -> Result<Rep
     };
     let control = read_control()?;
     patiently(|| control.check_not_resetting(&plan.name))?;
-    if control.outline.as_ref().is_some_and(|outline| outline.components != plan.outline.components) {
+    if control.manifest.as_ref().is_some_and(|manifest| manifest.components != plan.manifest.components) {
         return Err(Failure::Unfit(format!(
             "{} last ran with a different file\n  fix: audit with that one; `semel check --connect` shows what differs",
             plan.name
@@ -84,7 +84,7 @@ pub fn run(plan: &Plan, options: &Options, progress: Progress<'_>) -> Result<Rep
     let unfinished = cuts.wait_until_through()?;
     let mut found = found::read(&cluster, &topics, &targets, &scratch, &mut marks)?;
     cuts.end()?;
-    let history = |control: &Control| (control.life(), control.outline.clone(), control.replay.number);
+    let history = |control: &Control| (control.life(), control.manifest.clone(), control.replay.number);
     if history(&read_control()?) != history(&pipeline.control)
         || topics::source_widths(plan, &patiently(|| cluster.describe())?)? != widths
     {

@@ -4,13 +4,13 @@ use std::fmt::{self, Write};
 
 use serde::Serialize;
 
+use super::caveats::{Caveats, Evidence};
 use super::compare::{self, Finding, Tally};
-use super::doubts::{Doubts, Evidence};
 use super::mark::Marks;
 use super::targets::{Rule, Targets};
 use crate::config::wording::counted;
 use crate::plan::DEAD_LETTERS;
-use crate::plan::sink::SinkKind;
+use crate::sinks::spec::Holds;
 use crate::worker::Failure;
 
 const VERSION: u32 = 1;
@@ -85,19 +85,24 @@ impl Report {
         let place = format!("topic {}", plan.dead_letter_topic);
         let (mut sinks, mut letters) = (Vec::new(), Verdict { name: DEAD_LETTERS.into(), place, ..Verdict::default() });
         for (id, target) in targets.all.iter().enumerate() {
-            let verdict = match target.kind(plan) {
+            let verdict = match target.sink(plan) {
                 None => &mut letters,
-                Some(kind) => {
+                Some(sink) => {
                     let names: Vec<_> = target.sinks.iter().map(|&sink| &*plan.sinks[sink].name).collect();
                     let by_key = target.rule != Rule::Each;
-                    sinks.push(Verdict { name: names.join(", "), place: place_of(kind), by_key, ..Verdict::default() });
+                    sinks.push(Verdict {
+                        name: names.join(", "),
+                        place: sink.properties.place.clone(),
+                        by_key,
+                        ..Verdict::default()
+                    });
                     sinks.last_mut().expect("just pushed")
                 }
             };
             let mut tally = tallies[id].clone();
-            let mut doubts = evidence.doubts(targets, id, &tallies);
-            doubts.loose = doubts.loose.or(marks.blurred.get(&id).map(ToString::to_string));
-            verdict.weigh(&mut tally, target.rule, doubts, most);
+            let mut caveats = evidence.caveats(targets, id, &tallies);
+            caveats.loose = caveats.loose.or(marks.blurred.get(&id).map(ToString::to_string));
+            verdict.weigh(&mut tally, target.rule, caveats, most);
             if let Some(skipped) =
                 evidence.found.tables.get(&id).map(|table| table.skipped()).filter(|names| !names.is_empty())
             {
@@ -109,11 +114,12 @@ impl Report {
         letters.found += strange;
         letters.unjudged += strange;
         letters.not_judged.extend((strange > 0).then(|| format!("{strange} that name no component of this file")));
-        for sink in plan.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Http(_))) {
-            let not_judged = vec!["all of it: an HTTP endpoint cannot be read back".into()];
+        for sink in &plan.sinks {
+            let Holds::Nothing(why) = sink.properties.holds else { continue };
+            let not_judged = vec![format!("all of it: {why}")];
             sinks.push(Verdict {
                 name: sink.name.clone(),
-                place: place_of(&sink.kind),
+                place: sink.properties.place.clone(),
                 not_judged,
                 ..Verdict::default()
             });
@@ -134,18 +140,9 @@ impl Report {
     }
 }
 
-fn place_of(kind: &SinkKind) -> String {
-    match kind {
-        SinkKind::Kafka(sink) => format!("topic {}", sink.topic),
-        SinkKind::Postgres(sink) => format!("table {}", sink.table.written),
-        SinkKind::File(sink) => format!("folder {}", sink.path.display()),
-        SinkKind::Http(_) => "HTTP".into(),
-    }
-}
-
 impl Verdict {
     /// Takes out of a tally the differences that have an honest reason, and notes what was not judged.
-    fn weigh(&mut self, tally: &mut Tally, rule: Rule, doubts: Doubts, most: usize) {
+    fn weigh(&mut self, tally: &mut Tally, rule: Rule, caveats: Caveats, most: usize) {
         let notes = &mut self.not_judged;
         for (count, what) in [
             (tally.waiting, "that are in files not yet finished"),
@@ -155,8 +152,8 @@ impl Verdict {
             notes.extend((count > 0).then(|| format!("{count} {what}")));
             self.unjudged += count;
         }
-        let absent_first = doubts.absent.iter().find(|(_, most)| *most > 0).map(|(why, _)| why.clone());
-        if rule == Rule::Each && (absent_first.is_some() || doubts.surplus.is_some()) {
+        let absent_first = caveats.absent.iter().find(|(_, most)| *most > 0).map(|(why, _)| why.clone());
+        if rule == Rule::Each && (absent_first.is_some() || caveats.surplus.is_some()) {
             // The two halves of a pair may have nothing to do with each other.
             let pairs = tally.cases.remove(&Finding::Different).unwrap_or_default();
             let halves = pairs.examples.iter();
@@ -186,19 +183,19 @@ impl Verdict {
             self.unjudged += most - room;
             most - room
         };
-        if let Some(why) = &doubts.loose {
+        if let Some(why) = &caveats.loose {
             self.inconclusive +=
                 excuse(&[Finding::Missing, Finding::Repeated, Finding::Different, Finding::Unexpected], u64::MAX, why);
         }
-        for (why, most) in &doubts.absent {
+        for (why, most) in &caveats.absent {
             excuse(&[Finding::Missing, Finding::Different], *most, why);
         }
-        if let Some(why) = &doubts.surplus {
+        if let Some(why) = &caveats.surplus {
             let findings = [Finding::Unexpected, Finding::Different, Finding::Repeated];
-            excuse(&findings[..if doubts.repeats { 3 } else { 2 }], u64::MAX, why);
+            excuse(&findings[..if caveats.repeats { 3 } else { 2 }], u64::MAX, why);
         }
         if !tally.has_differences() {
-            let (least, most) = doubts.written;
+            let (least, most) = caveats.written;
             tally.add(Finding::Missing, least.saturating_sub(tally.found + tally.staged), [], 0);
             tally.add(Finding::Repeated, tally.found.saturating_sub(most), [], 0);
         }

@@ -1,4 +1,4 @@
-//! A PostgreSQL sink's rows, found and recomputed, as the text that PostgreSQL itself gives for each value.
+//! A table's rows, found and recomputed, as the text that its database gives for each value.
 //!
 //! Which columns can be compared is known only when all rows have been recomputed, so both sides wait in a file.
 
@@ -9,10 +9,8 @@ use super::scratch::{Scratch, Spool, read_item};
 use super::targets::{Target, TargetId};
 use crate::engine::rows::SinkRow;
 use crate::model::wire::{Put, Reader};
-use crate::plan::sink::PostgresSink;
-use crate::plan::step::StepKind;
-use crate::plan::{Plan, SinkId};
-use crate::sink::postgres::{Inspector, Value};
+use crate::plan::Plan;
+use crate::sinks::connector::{TableReader, Value};
 use crate::worker::Failure;
 
 const BLOCK_ROWS: usize = 4_096;
@@ -21,12 +19,11 @@ const BLOCK_BYTES: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Table<'p> {
-    config: &'p PostgresSink,
-    inspector: Inspector<'p>,
+    reader: Box<dyn TableReader + 'p>,
     scratch: Scratch,
     found: Option<Spool>,
     made: Spool,
-    /// Of each row that the inspector has yet to convert.
+    /// Of each row that the reader has yet to convert.
     pending: Vec<(Side, Turn, String)>,
     pending_bytes: usize,
     /// For each column, whether any row gave it a value, and whether any left it to the table.
@@ -48,19 +45,17 @@ fn encode(head: &(Side, Turn, String), deletes: bool, values: &[Value<'_>], out:
 }
 
 impl<'p> Table<'p> {
-    pub fn read(plan: &'p Plan, sink: SinkId, config: &'p PostgresSink, scratch: &Scratch) -> Result<Self, Failure> {
-        let inspector = Inspector::connect(&plan.name, &plan.sinks[sink].name, config)?;
-        let prepared = inspector.wait_for_prepared(PATIENCE)?;
+    pub fn read(reader: Box<dyn TableReader + 'p>, scratch: &Scratch) -> Result<Self, Failure> {
+        let prepared = reader.wait_for_prepared(PATIENCE)?;
         let (mut found, mut bytes, head) =
             (scratch.spool()?, Vec::new(), (Side::Found, Turn::default(), String::new()));
-        inspector.scan(|values| {
+        reader.scan(&mut |values| {
             encode(&head, false, values, &mut bytes);
             found.write_item(&bytes)
         })?;
-        let none = vec![false; inspector.columns().count()];
+        let none = vec![false; reader.columns().len()];
         Ok(Self {
-            config,
-            inspector,
+            reader,
             scratch: scratch.clone(),
             found: Some(found),
             made: scratch.spool()?,
@@ -74,7 +69,7 @@ impl<'p> Table<'p> {
     }
 
     pub fn add(&mut self, row: &SinkRow<'_>, side: Side, turn: Turn, place: String) -> Result<(), Failure> {
-        self.inspector.add(self.pending.len(), row);
+        self.reader.add(self.pending.len(), row);
         self.pending.push((side, turn, place));
         self.pending_bytes += row.payload.len() + row.record.size();
         if self.pending.len() >= BLOCK_ROWS || self.pending_bytes >= BLOCK_BYTES { self.convert() } else { Ok(()) }
@@ -82,7 +77,7 @@ impl<'p> Table<'p> {
 
     fn convert(&mut self) -> Result<(), Failure> {
         let mut bytes = Vec::new();
-        self.inspector.convert(|index, deletes, values| {
+        self.reader.convert(&mut |index, deletes, values| {
             for (column, value) in values.iter().enumerate().filter(|_| !deletes) {
                 self.is_given[column] |= !matches!(value, Value::Left | Value::Absent);
                 self.is_left[column] |= matches!(value, Value::Left);
@@ -97,17 +92,8 @@ impl<'p> Table<'p> {
 
     /// The columns that some rows fill and others leave as they are, or to a default.
     pub fn skipped(&self) -> Vec<&str> {
-        let columns = self.inspector.columns().enumerate();
+        let columns = self.reader.columns().into_iter().enumerate();
         columns.filter(|(at, _)| self.is_given[*at] && self.is_left[*at]).map(|(_, name)| name).collect()
-    }
-
-    /// Whether a column holds a window's revision, which depends on timing.
-    fn is_revision(&self, name: &str) -> bool {
-        let mut columns = self.config.columns.iter();
-        match columns.find(|(column, _)| column.eq_ignore_ascii_case(name)) {
-            Some((_, expr)) => expr.reads().sees("revision"),
-            None => name == "revision",
-        }
     }
 
     /// Turns the rows that wait into marks.
@@ -118,15 +104,16 @@ impl<'p> Table<'p> {
         marks: &mut Marks,
     ) -> Result<(), Failure> {
         self.convert()?;
-        let names: Vec<_> = self.inspector.columns().collect();
-        let is_numbered =
-            target.flow.revised.is_some_and(|(step, _)| matches!(plan.steps[step].kind, StepKind::Window(_)));
-        let is_known = |&at: &usize| !(self.is_left[at] || (is_numbered && self.is_revision(names[at])));
+        let names = self.reader.columns();
+        let is_numbered = target.flow.revised.is_some_and(|(step, _)| plan.steps[step].properties.numbers_revisions());
+        // A window's revision depends on timing.
+        let is_known =
+            |&at: &usize| !(self.is_left[at] || (is_numbered && self.reader.is_filled_from(names[at], "revision")));
         // With no rows to go by, every column is shown.
         let is_used = |&at: &usize| self.is_given[at] || !self.is_given.contains(&true);
         let compared =
             self.compared.clone().unwrap_or_else(|| (0..names.len()).filter(is_known).filter(is_used).collect());
-        let identity = match self.inspector.key() {
+        let identity = match self.reader.key() {
             [] => compared.iter().copied().filter(|&at| target.fields.contains(&names[at])).collect(),
             key => key.to_vec(),
         };

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::flow::{self, Flow};
 use crate::format::encode::Encoding;
 use crate::format::schema::Layout;
-use crate::plan::sink::{Acks, SinkKind};
-use crate::plan::step::StepKind;
+use crate::plan::sink::{Acks, KafkaSink, Sink};
 use crate::plan::{Plan, Role, SinkId, StageId};
+use crate::sinks::spec::Holds;
+use crate::steps::spec::{Produces, TimeUse, Timing};
 use crate::worker::Pipeline;
 
 pub type TargetId = usize;
@@ -54,12 +55,12 @@ impl<'p> Targets<'p> {
             let name = match role {
                 Role::Source(source) => &plan.sources[source].name,
                 Role::Step(step) | Role::Send(step, _) | Role::Receive(step) => {
-                    let kind = &plan.steps[step].kind;
-                    if kind.is_stateful() && !matches!(kind, StepKind::Totals(_)) {
+                    let properties = &plan.steps[step].properties;
+                    if properties.event_time != TimeUse::Ignored {
                         races.iter_mut().for_each(|(race, is_timed)| *is_timed |= flow.stages.contains(race));
                     }
                     if role == Role::Receive(step)
-                        && matches!(kind, StepKind::Dedup(_))
+                        && properties.depends_on == Timing::FirstCopy
                         && !flow::is_ordered(pipeline, stage)
                     {
                         races.insert(stage, false);
@@ -92,20 +93,18 @@ impl<'p> Targets<'p> {
     }
 
     fn add_sink(&mut self, sink: SinkId, mut flow: Flow) {
-        let kind = &self.plan.sinks[sink].kind;
-        if matches!(kind, SinkKind::Http(_)) {
+        let own = &self.plan.sinks[sink];
+        if let Holds::Nothing(_) = own.properties.holds {
             return self.of_sink.push(None);
         }
-        if matches!(kind, SinkKind::Kafka(kafka) if kafka.acks != Acks::All) {
+        if own.kafka().is_some_and(|kafka| kafka.acks != Acks::All) {
             flow.loosen(|| {
                 format!("the `acks` of sink {} takes it out of the transaction", self.plan.sinks[sink].name)
             });
         }
-        let is_same = |target: &Target<'_>| match (kind, &self.plan.sinks[target.sinks[0]].kind) {
-            (SinkKind::Kafka(one), SinkKind::Kafka(other)) => one.topic == other.topic,
-            (SinkKind::File(one), SinkKind::File(other)) => one.path == other.path,
-            _ => false,
-        };
+        // Each sink fills its own columns of a table, so their rows cannot be compared as one.
+        let is_same =
+            |target: &Target<'_>| !target.is_table(self.plan) && own.shares_place(&self.plan.sinks[target.sinks[0]]);
         let id = self.all.iter().position(is_same).unwrap_or_else(|| {
             self.all.push(Target {
                 sinks: Vec::new(),
@@ -124,46 +123,50 @@ impl<'p> Targets<'p> {
 }
 
 impl<'p> Target<'p> {
-    pub fn kind(&self, plan: &'p Plan) -> Option<&'p SinkKind> {
-        self.sinks.first().map(|&sink| &plan.sinks[sink].kind)
+    /// `None` for dead letters.
+    pub fn sink(&self, plan: &'p Plan) -> Option<&'p Sink> {
+        self.sinks.first().map(|&sink| &plan.sinks[sink])
+    }
+
+    fn kafka(&self, plan: &'p Plan) -> Option<&'p KafkaSink> {
+        self.sink(plan)?.kafka()
+    }
+
+    fn is_table(&self, plan: &Plan) -> bool {
+        self.sink(plan).is_some_and(Sink::is_table)
     }
 
     pub fn is_upserted(&self, plan: &Plan) -> bool {
-        matches!(self.kind(plan), Some(SinkKind::Postgres(table)) if !table.primary_key.is_empty())
+        self.sink(plan).is_some_and(|sink| sink.properties.holds == Holds::Upserts)
     }
 
     fn choose_rule(&mut self, plan: &'p Plan) {
-        if let (Some(SinkKind::Kafka(sink)), 1) = (self.kind(plan), self.sinks.len()) {
+        if let (Some(sink), 1) = (self.kafka(plan), self.sinks.len()) {
             self.layouts = [&sink.key_encoding, &sink.encoding].map(|encoding| match encoding.as_deref()? {
                 Encoding::Local(layout) | Encoding::Preview(layout) => Some(layout),
                 Encoding::Registry(_, settled) => settled.get(),
             });
         }
-        let grouped = self.flow.grouped.map(|step| &plan.steps[step].kind);
-        // A session's bounds are not among them, since one record more or less can move those.
-        if let Some(StepKind::Window(_)) = grouped {
-            self.fields.extend(["window_start", "window_end"]);
+        if let Some(Produces::Groups(fields)) = self.flow.grouped.map(|step| &plan.steps[step].properties.produces) {
+            self.fields.extend(fields.iter().map(String::as_str));
         }
-        self.fields
-            .extend(grouped.and_then(StepKind::grouping).iter().flat_map(|by| &by.keys).map(|(name, _)| &**name));
         if self.is_upserted(plan) {
             self.rule = Rule::Last;
         } else if let Some((step, is_direct)) = self.flow.revised {
-            let is_whole = match self.kind(plan) {
-                Some(SinkKind::Kafka(sink)) => {
+            let is_whole = match self.kafka(plan) {
+                Some(sink) => {
                     sink.key.is_none()
                         && sink.headers.is_empty()
                         && sink.format.is_none_or(|format| format == Default::default())
                 }
                 _ => true,
             };
-            let is_table = matches!(self.kind(plan), Some(SinkKind::Postgres(_)));
-            if !is_direct || !is_whole || is_table {
+            if !is_direct || !is_whole || self.is_table(plan) {
                 let name = &plan.steps[step].name;
                 self.flow.loosen(|| {
                     format!("the revisions of {name} cannot be told apart there, and their number depends on timing")
                 });
-            } else if matches!(plan.steps[step].kind, StepKind::Window(_)) {
+            } else if plan.steps[step].properties.numbers_revisions() {
                 self.rule = Rule::Numbered;
             } else {
                 self.rule = Rule::Last;

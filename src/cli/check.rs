@@ -7,7 +7,7 @@ use crate::daemon::{edit, start};
 use crate::kafka::{Cluster, KafkaProbe, topics};
 use crate::plan::{Plan, Purpose};
 use crate::registry;
-use crate::sink::{self, Occasion};
+use crate::sinks::{self, Occasion};
 use crate::worker::Failure;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         let cluster = check_cluster(&plan);
         let ids = if cluster.is_ok() { KafkaProbe::newest_schema_ids(&plan) } else { Default::default() };
         let registry = registry::probe(&plan, &ids).map(|warning| warning.iter().for_each(|warning| warn(warning)));
-        let outcomes = [cluster, sink::probe(&plan, Occasion::Check), registry];
+        let outcomes = [cluster, sinks::probe(&plan, Occasion::Check), registry];
         let failures = outcomes.into_iter().filter_map(Result::err);
         failures.reduce(|first, next| Failure::Unfit(format!("{first}\n{next}"))).map_or(Ok(()), Err)?;
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::{file, logs, output_failed};
 use crate::engine::batch::{Message, Topic};
 use crate::engine::rows::SinkRow;
-use crate::engine::{Tables, TaskId, dead_letter, outside};
+use crate::engine::{Tables, TaskId, dead_letter};
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::json;
 use crate::model::record::{Origin, Record};
@@ -16,7 +16,7 @@ use crate::offline::input::Lines;
 use crate::offline::{Offline, Results};
 use crate::plan::DEAD_LETTERS;
 use crate::plan::{Plan, Purpose, SinkId};
-use crate::step::value_of;
+use crate::steps::value_of;
 use crate::worker::Failure;
 
 /// Running totals and revisions come out once for this many records.
@@ -241,6 +241,8 @@ impl Results for Output<'_> {
 
     fn row(&mut self, sink: SinkId, row: &SinkRow<'_>) -> Result<(), Failure> {
         let plan = self.plan;
-        self.write(sink, row.record.key, |line| outside::show(&plan.sinks[sink].kind, row, line))
+        self.write(sink, row.record.key, |line| {
+            plan.sinks[sink].encoder().expect("only a sink outside Kafka has rows").show(row, line)
+        })
     }
 }

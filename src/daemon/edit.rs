@@ -6,7 +6,7 @@ use super::start;
 use crate::kafka::standstill::{self, Standstill};
 use crate::kafka::{Cluster, control};
 use crate::plan::edit::Edit;
-use crate::plan::outline::Outline;
+use crate::plan::manifest::PlanManifest;
 use crate::worker::checkpoint::Checkpoint;
 use crate::worker::control::Control;
 use crate::worker::{Failure, Fault};
@@ -21,10 +21,14 @@ pub struct Assessment {
 }
 
 /// The control record and the plan in force, if that is not this file's.
-pub fn pending(cluster: &Cluster<'_>) -> Result<Option<(Control, Outline)>, Fault> {
+pub fn pending(cluster: &Cluster<'_>) -> Result<Option<(Control, PlanManifest)>, Fault> {
     let Some(control) = control::find(cluster)? else { return Ok(None) };
     control.check_not_resetting(&cluster.plan.name)?;
-    Ok(control.outline.clone().filter(|outline| *outline != cluster.plan.outline).map(|outline| (control, outline)))
+    Ok(control
+        .manifest
+        .clone()
+        .filter(|manifest| *manifest != cluster.plan.manifest)
+        .map(|manifest| (control, manifest)))
 }
 
 /// Whether a sink may have something prepared or staged for a task.
@@ -35,10 +39,10 @@ pub(super) fn is_open(checkpoint: &Checkpoint, sink: &str) -> bool {
 /// Judges the edit, and changes nothing. What the `abandoned` sinks leave behind is no obstacle.
 pub fn assess(
     cluster: &Cluster<'_>,
-    (control, old): &(Control, Outline),
+    (control, old): &(Control, PlanManifest),
     abandoned: &[String],
 ) -> Result<Assessment, Fault> {
-    let new = &cluster.plan.outline;
+    let new = &cluster.plan.manifest;
     let standstill = Standstill::read(cluster, control.all_stages())?;
     if let Some(why) = standstill.unreadable.first() {
         return Err(Fault::unfit(why));
@@ -71,9 +75,9 @@ pub fn assess(
         )
     }));
     // The stages decide which task a dead letter is for.
-    let entries = |outline: &Outline| {
-        let stages = outline.stages.iter().map(|(name, stage)| (name.clone(), stage.entries.clone()));
-        (stages.collect::<Vec<_>>(), outline.dead_letter_topic.clone())
+    let entries = |manifest: &PlanManifest| {
+        let stages = manifest.stages.iter().map(|(name, stage)| (name.clone(), stage.entries.clone()));
+        (stages.collect::<Vec<_>>(), manifest.dead_letter_topic.clone())
     };
     if is_replaying(control, &standstill) && entries(old) != entries(new) {
         obstacles.push(format!("a replay of dead letters is not finished\n  fix: {FINISH_FIRST}"));
@@ -114,7 +118,7 @@ pub fn adopt(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<(), Failure>
     })
 }
 
-fn put_in_force(cluster: &Cluster<'_>, found: &(Control, Outline), abandoned: &[String]) -> Result<(), Fault> {
+fn put_in_force(cluster: &Cluster<'_>, found: &(Control, PlanManifest), abandoned: &[String]) -> Result<(), Fault> {
     let Assessment { edit, obstacles, mut standstill } = assess(cluster, found, abandoned)?;
     if !(edit.refusals.is_empty() && obstacles.is_empty()) {
         return Err(Fault::unfit([edit.refusals, obstacles].concat().join("\n")));
@@ -122,7 +126,8 @@ fn put_in_force(cluster: &Cluster<'_>, found: &(Control, Outline), abandoned: &[
     let (plan, mut control) = (cluster.plan, found.0.clone());
     control.retired = standstill.stages.clone();
     control.retired.retain(|name, stage| {
-        !plan.outline.stages.contains_key(name) && stage.own_topics().any(|topic| standstill.widths.contains_key(topic))
+        !plan.manifest.stages.contains_key(name)
+            && stage.own_topics().any(|topic| standstill.widths.contains_key(topic))
     });
     for (sender, receiver) in &edit.new_senders {
         let floor = control.floors.entry(sender.clone()).or_default();
@@ -131,11 +136,11 @@ fn put_in_force(cluster: &Cluster<'_>, found: &(Control, Outline), abandoned: &[
     if !is_replaying(&control, &standstill) {
         control.replay.tasks.clear();
     }
-    let (old, new) = (&found.1, &plan.outline);
+    let (old, new) = (&found.1, &plan.manifest);
     control
         .edited
         .extend(new.components.keys().filter(|&key| old.components.get(key) != new.components.get(key)).cloned());
-    (control.outline, control.session_timeout) = (Some(plan.outline.clone()), plan.settings.session_timeout);
+    (control.manifest, control.session_timeout) = (Some(plan.manifest.clone()), plan.settings.session_timeout);
     let mut rewritten = BTreeSet::new();
     for (stage, sink) in &edit.must_be_closed {
         for (task, checkpoint) in &mut standstill.checkpoints {

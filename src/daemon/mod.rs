@@ -22,7 +22,7 @@ use crate::model::event_time::WallTime;
 use crate::plan::Plan;
 use crate::plan::settings::Listen;
 use crate::registry;
-use crate::sink::{self, Occasion, Outside};
+use crate::sinks::{self, Occasion, Outside};
 use crate::worker::ports::Clock;
 use crate::worker::{Board, Failure};
 use crew::Crew;
@@ -96,7 +96,7 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
         plan.settings.expose_records,
         monitor::Monitor::new(plan, board.clone(), clock),
     )?;
-    sink::probe(plan, Occasion::Start)?;
+    sinks::probe(plan, Occasion::Start)?;
     let cluster = start::connect(plan)?;
     // First, since too few replicas can also keep the control record from being read, and this says why.
     start::patiently(|| start::check(&cluster))?;

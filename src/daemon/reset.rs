@@ -17,7 +17,7 @@ use crate::kafka::cluster::Isolation;
 use crate::kafka::standstill::{self, Standstill, TaskName};
 use crate::kafka::{Cluster, control};
 use crate::plan::Start;
-use crate::sink::Outside;
+use crate::sinks::Outside;
 use crate::worker::checkpoint::Checkpoint;
 use crate::worker::control::{Control, Letters};
 use crate::worker::ports::Clock;
@@ -59,9 +59,9 @@ pub fn reset(cluster: &Cluster<'_>, to: Start, abandoned: &[String]) -> Result<C
 
 fn mark(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<Control, Fault> {
     require_stop(cluster)?;
-    let (new, was) = (&cluster.plan.outline, control::find(cluster)?);
+    let (new, was) = (&cluster.plan.manifest, control::find(cluster)?);
     let mut control = was.clone().unwrap_or_else(|| Control::new([random(), random()], 1));
-    let old = control.outline.get_or_insert_with(|| new.clone()).clone();
+    let old = control.manifest.get_or_insert_with(|| new.clone()).clone();
     let mut standstill = Standstill::read(cluster, control.all_stages())?;
     for sink in old.stages.values().flat_map(|stage| &stage.staging) {
         let is_open = standstill.checkpoints.values().any(|checkpoint| is_open(checkpoint, sink));
@@ -95,7 +95,7 @@ fn close_sinks(cluster: &Cluster<'_>, marked: &Control, abandoned: &[String]) ->
     for (id, mut sink) in outside.instances() {
         let name = &plan.sinks[id].name;
         if !abandoned.contains(name)
-            && marked.outline.as_ref().is_some_and(|old| old.has_same_target(&plan.outline, name))
+            && marked.manifest.as_ref().is_some_and(|old| old.has_same_target(&plan.manifest, name))
         {
             close_sink(cluster, marked, &mut standstill, (name, &mut *sink)).map_err(|fault| match fault {
                 Fault::Fatal(_) => fault,
@@ -118,8 +118,8 @@ fn close_sink(
     (name, sink): (&String, &mut dyn Sink),
 ) -> Result<(), Fault> {
     let stages = standstill.stages.iter().filter(|(_, stage)| stage.staging.contains(name));
-    let tasks = stages.flat_map(|(stage, outline)| {
-        (0..standstill.widths.get(&outline.topic).copied().unwrap_or(0)).map(|partition| (stage.clone(), partition))
+    let tasks = stages.flat_map(|(stage, manifest)| {
+        (0..standstill.widths.get(&manifest.topic).copied().unwrap_or(0)).map(|partition| (stage.clone(), partition))
     });
     let (mut tasks, lost): (BTreeSet<_>, _) = tasks.partition(|task| standstill.checkpoints.contains_key(task));
     tasks.retain(|task| is_open(&standstill.checkpoints[task], name));
@@ -161,7 +161,7 @@ fn close_sink(
 
 fn delete(cluster: &Cluster<'_>, marked: &Control) -> Result<(), Fault> {
     let stages = marked.all_stages();
-    let all = stages.values().chain(cluster.plan.outline.stages.values()).flat_map(|stage| stage.own_topics());
+    let all = stages.values().chain(cluster.plan.manifest.stages.values()).flat_map(|stage| stage.own_topics());
     // Whoever can write to the control topic must not be able to have any other topic deleted.
     let prefix = format!("{}.", cluster.plan.name);
     let is_own =

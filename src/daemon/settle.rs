@@ -50,7 +50,7 @@ pub(super) fn settle(cluster: &Cluster<'_>, found: &Inspection, stored: Option<C
     let plan = cluster.plan;
     let mut control = stored.unwrap_or_else(|| blank(plan, found, [random(), random()]));
     control.check_not_resetting(&plan.name)?;
-    if *control.outline.get_or_insert_with(|| plan.outline.clone()) != plan.outline {
+    if *control.manifest.get_or_insert_with(|| plan.manifest.clone()) != plan.manifest {
         return Err(Control::superseded(&plan.name));
     }
     control.session_timeout = control.session_timeout.max(plan.settings.session_timeout);

@@ -304,7 +304,7 @@ impl<'a> Watch<'a> {
     /// to read, a run would otherwise end before they had, and leave what a crash had left.
     fn can_close_sinks(&self) -> Result<bool, Fault> {
         let Daemon { plan, board, cluster, instance, .. } = self.daemon;
-        if plan.outline.stages.values().all(|stage| stage.staging.is_empty()) {
+        if plan.manifest.stages.values().all(|stage| stage.staging.is_empty()) {
             return Ok(true);
         }
         let reports = board.reports.all();

@@ -7,6 +7,7 @@ use super::limits::Limits;
 use super::rows::FirstTry;
 use crate::model::event_time::WallTime;
 use crate::model::json;
+pub use crate::model::record::Reason;
 use crate::model::record::{Headers, Origin, Record};
 
 pub const REASON: &str = "semel.reason";
@@ -27,27 +28,6 @@ pub(super) const TOO_LARGE: &str = "a dead letter was too large for its topic, s
                                     replayed; raise the dead-letter topic's max.message.bytes to 18000000";
 
 const MOST_ERROR_BYTES: usize = 1_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    Decode,
-    EventTime,
-    Expression,
-    Late,
-    Sink,
-}
-
-impl Reason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Decode => "decode",
-            Self::EventTime => "event_time",
-            Self::Expression => "expression",
-            Self::Late => "late",
-            Self::Sink => "sink",
-        }
-    }
-}
 
 /// What a replay needs to know beside the record, as JSON in a header.
 #[derive(Serialize, Deserialize)]

@@ -6,17 +6,16 @@ use super::backlog::{Deferred, Queue};
 use super::checkpoint::Progress;
 use super::component::Component;
 use super::env::Env;
-use super::kafka_sink::{self, Encoder};
+use super::kafka_sink::Encoder;
 use super::layout::{Layout, TaskId};
 use super::node::{Keyed, Node, NodeOutput, Operator};
 use super::outside;
 use super::shuffle_sender::ShuffleSender;
 use crate::model::event_time::Watermark;
-use crate::plan::sink::SinkKind;
-use crate::plan::step::StepKind;
 use crate::plan::{Plan, Role, Side};
+use crate::sinks::spec::Destination;
 use crate::state::Store;
-use crate::step;
+use crate::steps::operator::StepOperator;
 
 pub struct Graph<'p> {
     pub nodes: Vec<Node<'p>>,
@@ -28,15 +27,7 @@ pub struct Graph<'p> {
 
 fn reads_fields(plan: &Plan, role: Role) -> bool {
     let Role::Sink(sink) = role else { return !matches!(role, Role::Enqueue(..)) };
-    match &plan.sinks[sink].kind {
-        SinkKind::Kafka(sink) => kafka_sink::reads_fields(sink),
-        other => outside::reads_fields(other),
-    }
-}
-
-fn passes_tombstones(plan: &Plan, role: Role) -> bool {
-    let Role::Step(step) = role else { return false };
-    matches!(plan.steps[step].kind, StepKind::Filter(_) | StepKind::Map(_) | StepKind::Explode(_) | StepKind::Dedup(_))
+    plan.sinks[sink].properties.reads_fields
 }
 
 impl<'p> Graph<'p> {
@@ -48,7 +39,10 @@ impl<'p> Graph<'p> {
         stores: &mut BTreeMap<String, Store>,
     ) -> Self {
         let stage = &plan.stages[id.stage];
-        let halves = |step| step::keyed(plan, step, layout.salt).expect("the plan splits only stateful steps");
+        let halves = |step| match plan.operator(step, layout.salt) {
+            StepOperator::Keyed(pre_shuffle, operator) => (pre_shuffle, operator),
+            StepOperator::Transform(_) => unreachable!("the plan splits only stateful steps"),
+        };
         let sender = |to| ShuffleSender::new(plan, layout, id, to, progress.catching_up);
         let mut keyed = |step: usize, operator| {
             let store = stores.remove(&plan.steps[step].name).unwrap_or_default();
@@ -61,16 +55,16 @@ impl<'p> Graph<'p> {
             edges.late.iter().for_each(|edge| inputs[edge.to].push((index, true)));
             let operator = match edges.role {
                 Role::Source(_) => Operator::Source,
-                Role::Step(step) => step::transform(plan, step).map(Operator::Transform).unwrap_or_else(|| {
-                    let (pre_shuffle, operator) = halves(step);
-                    Operator::InPlace(pre_shuffle, keyed(step, operator))
-                }),
+                Role::Step(step) => match plan.operator(step, layout.salt) {
+                    StepOperator::Transform(transform) => Operator::Transform(transform),
+                    StepOperator::Keyed(pre_shuffle, operator) => Operator::InPlace(pre_shuffle, keyed(step, operator)),
+                },
                 Role::Send(step, to) => Operator::Send { pre_shuffle: halves(step).0, sender: sender(to) },
                 Role::Receive(step) => Operator::Receive(keyed(step, halves(step).1)),
                 Role::Enqueue(_, to) => Operator::Enqueue(sender(to)),
-                Role::Sink(id) | Role::Deliver(id) => match &plan.sinks[id].kind {
-                    SinkKind::Kafka(sink) => Operator::KafkaSink(Encoder::new(id, sink, &plan.sources)),
-                    other => Operator::Outside(outside::Encoder::new(id, other)),
+                Role::Sink(id) | Role::Deliver(id) => match plan.sinks[id].spec.destination() {
+                    Destination::Topic(sink) => Operator::KafkaSink(Encoder::new(id, sink, &plan.sources)),
+                    Destination::Outside(sink) => Operator::Outside(outside::Encoder::new(id, sink)),
                 },
             };
             let (name, drop_late) = match edges.role {
@@ -96,7 +90,8 @@ impl<'p> Graph<'p> {
                 readers_read_fields: edges.out.iter().any(|edge| reads_fields(plan, stage.nodes[edge.to].role)),
                 slots: Default::default(),
             };
-            let passes_tombstones = passes_tombstones(plan, edges.role);
+            let passes_tombstones =
+                matches!(edges.role, Role::Step(step) if plan.steps[step].properties.passes_tombstones);
             nodes.push(Node {
                 component,
                 operator,

@@ -11,7 +11,7 @@ use crate::model::time::TimeParser;
 use crate::model::value::Value;
 use crate::plan::sink::KafkaSink;
 use crate::plan::{SinkId, Source};
-use crate::step::value_of;
+use crate::steps::value_of;
 
 pub struct Encoder<'p> {
     id: SinkId,
@@ -41,10 +41,6 @@ struct Writer<'p> {
     trusts_ids: bool,
     json: Vec<u8>,
     out: Vec<u8>,
-}
-
-pub fn reads_fields(plan: &KafkaSink) -> bool {
-    plan.key.is_some() || plan.timestamp.is_some() || !plan.headers.is_empty()
 }
 
 /// A value as text, or `None` for NULL.

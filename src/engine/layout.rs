@@ -1,7 +1,6 @@
 //! The tasks of a pipeline, and places in their input.
 
-use serde::{Deserialize, Serialize};
-
+pub use crate::model::record::Position;
 use crate::model::sizes::Sizes;
 use crate::plan::{Plan, StageId};
 
@@ -38,11 +37,4 @@ impl TaskId {
     pub fn name(self, plan: &Plan) -> String {
         format!("{}/{}", plan.stages[self.stage].name, self.partition)
     }
-}
-
-/// Where to resume: a message and, since one on a shuffle topic packs many, an entry within it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
-    pub offset: i64,
-    pub entry: u32,
 }

@@ -15,7 +15,7 @@ mod layout;
 pub mod letter;
 pub mod limits;
 mod node;
-pub mod outside;
+mod outside;
 pub mod rows;
 pub mod shuffle;
 mod shuffle_receiver;

@@ -17,8 +17,8 @@ use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
 use crate::model::wire::{Malformed, Reader};
 use crate::plan::{Edge, Side, StepId};
 use crate::state::Store;
-use crate::step::lookup::Table;
-use crate::step::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError, Transform};
+use crate::steps::lookup::operator::Table;
+use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError, Transform};
 
 /// A step inspects the first thousand records that a task gives it after a restore, and then one in this many. It is
 /// a prime, so that the sample does not fall in step with a pattern in the input.

@@ -2,39 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::layout::{Position, TaskId};
 use super::shuffle::{self, Entry};
 use crate::model::record::Record;
 use crate::model::wire::{Put, Reader};
 use crate::plan::SinkId;
-
-#[derive(Clone, Copy, Debug)]
-pub struct SinkRow<'a> {
-    /// What the sink's expressions gave, in a layout of that kind of sink.
-    pub payload: &'a [u8],
-    /// The record as it reached the sink.
-    pub record: Record<'a>,
-    /// The input that its task was at. In an outbox, each row has its own, and the same one on every replay.
-    pub position: Position,
-    /// Set if the row is one of this sink's dead letters, fed in again.
-    pub replay: Option<Replay>,
-}
-
-/// Marks a record as a dead letter that is fed in again at the sink that set it aside.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Replay {
-    /// `None` if the record never got as far as the outside system.
-    pub first_try: Option<FirstTry>,
-}
-
-/// The task's partition and position when an outside system first refused a row. No later replay changes them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FirstTry {
-    pub partition: i32,
-    pub position: Position,
-}
+pub use crate::sinks::spec::{FirstTry, Replay, SinkRow};
 
 impl Replay {
     /// Outboxes hold these bytes, so they are a stored format. A record that is no replay has none.

@@ -8,7 +8,7 @@ use crate::model::event_time::Watermark;
 use crate::model::record::Record;
 use crate::model::sizes::Sizes;
 use crate::plan::{Plan, StageId};
-use crate::step::ShuffleWriter;
+use crate::steps::operator::ShuffleWriter;
 
 pub struct ShuffleSender<'p> {
     to: StageId,

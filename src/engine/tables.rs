@@ -9,10 +9,10 @@ use crate::format::fields::Slots;
 use crate::model::event_time::WallTime;
 use crate::model::record::Record;
 use crate::model::wire::Put;
-use crate::plan::step::{Lookup, StepKind};
 use crate::plan::{Plan, SourceId, StepId};
 use crate::state::Store;
-use crate::step::lookup::{Table, table_key};
+use crate::steps::lookup::Lookup;
+use crate::steps::lookup::operator::{Table, table_key};
 
 #[derive(Default)]
 pub struct Tables {
@@ -23,10 +23,8 @@ pub struct Tables {
 
 /// The lookups whose table is `source`.
 pub(super) fn lookups(plan: &Plan, source: SourceId) -> impl Iterator<Item = (StepId, &Lookup)> {
-    plan.steps.iter().enumerate().filter_map(move |(id, step)| match &step.kind {
-        StepKind::Lookup(lookup) if lookup.table == source => Some((id, lookup)),
-        _ => None,
-    })
+    let readers = plan.steps.iter().enumerate().filter(move |(_, step)| step.table == Some(source));
+    readers.map(|(id, step)| (id, step.downcast().expect("only a lookup has a table")))
 }
 
 impl Tables {

@@ -23,10 +23,12 @@ use crate::model::event_time::Watermark;
 use crate::model::notice::{Notice, Notices};
 use crate::model::record::Record;
 use crate::model::wire::{Malformed, Reader};
-use crate::plan::step::{Lookup, StepKind};
 use crate::plan::{Plan, Role, SinkId, Source, StageId};
 use crate::state::Store;
-use crate::step::{Output, ShuffleRecord, lookup};
+use crate::steps::lookup::Lookup;
+use crate::steps::lookup::operator::table_key;
+use crate::steps::operator::{Output, ShuffleRecord};
+use crate::steps::spec::Produces;
 
 /// How many entries of a shuffle message are decoded before the first is processed.
 const LOOKAHEAD: usize = 32;
@@ -70,7 +72,8 @@ impl<'p> Task<'p> {
         let steps = plan.stateful_steps(&plan.stages[stage]);
         let parts = (stage >= plan.sources.len()).then_some((shuffle_receiver::PARTS, ""));
         let mut names: Vec<_> = steps.map(|step| (&*step.name, &*step.fingerprint)).chain(parts).collect();
-        let explodes = |role| matches!(role, Role::Step(step) if matches!(plan.steps[step].kind, StepKind::Explode(_)));
+        let explodes =
+            |role| matches!(role, Role::Step(step) if plan.steps[step].properties.produces == Produces::ManyForEach);
         if !names.is_empty() || plan.stages[stage].nodes.iter().any(|node| explodes(node.role)) {
             names.push((backlog::STORE, ""));
         }
@@ -269,7 +272,7 @@ impl<'p> Task<'p> {
         }
         let row = Row { record: &record, slots };
         for table in tables.iter().filter(|_| record.value.is_some()) {
-            match lookup::table_key(table, row) {
+            match table_key(table, row) {
                 Err(error) => out.reject(&record, &error),
                 Ok(None) if table.table_key.is_none() && !std::mem::replace(&mut noticed.keyless_row, true) => {
                     let text = format!(

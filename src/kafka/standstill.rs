@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::cluster::{Isolation, Place};
 use super::{Cluster, Seat, control};
 use crate::engine::has_records;
-use crate::plan::outline::StageOutline;
+use crate::plan::manifest::StageManifest;
 use crate::worker::Fault;
 use crate::worker::checkpoint::{Checkpoint, Key};
 use crate::worker::control::Control;
@@ -25,7 +25,7 @@ const PAGE: i64 = 256;
 pub type TaskName = (String, i32);
 
 pub struct Standstill {
-    pub stages: BTreeMap<String, StageOutline>,
+    pub stages: BTreeMap<String, StageManifest>,
     /// Of each topic of the stages that exists.
     pub widths: BTreeMap<String, i32>,
     pub checkpoints: BTreeMap<TaskName, Checkpoint>,
@@ -69,7 +69,7 @@ pub fn wait_for_stop(
 
 impl Standstill {
     /// Reads the last checkpoint of every task. That waits out each transaction that could still commit one.
-    pub fn read(cluster: &Cluster<'_>, stages: BTreeMap<String, StageOutline>) -> Result<Self, Fault> {
+    pub fn read(cluster: &Cluster<'_>, stages: BTreeMap<String, StageManifest>) -> Result<Self, Fault> {
         let topics: Vec<_> = stages.values().flat_map(|stage| [&*stage.topic, &stage.state_topic]).collect();
         let widths = cluster.widths(&topics)?;
         let partitions = |topic: &String| 0..widths.get(topic).copied().unwrap_or(0);

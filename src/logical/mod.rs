@@ -13,7 +13,7 @@ use std::collections::HashSet;
 
 use crate::config::{KnownFields, Mentions, Name, Port, Problems, Span};
 use crate::format::decode::Decoding;
-use crate::sinks::SinkKind;
+use crate::sinks::spec::{Destination, SinkSpec};
 use crate::steps::spec::{Properties, StepSpec};
 use source::Source;
 
@@ -24,7 +24,7 @@ pub struct Pipeline {
     /// Each in the order of the file.
     pub sources: Vec<Component<Source>>,
     pub steps: Vec<Component<Step>>,
-    pub sinks: Vec<Component<SinkKind>>,
+    pub sinks: Vec<Component<Sink>>,
     /// Whether every source and step could be listed. If not, an unknown name may be among the rest.
     pub lists_all: bool,
     /// Whether some input could not be read or found, so that a part of the graph is unknown.
@@ -61,6 +61,11 @@ pub struct Step {
     pub type_name: &'static str,
     pub spec: Box<dyn StepSpec>,
     pub properties: Properties,
+}
+
+pub struct Sink {
+    pub type_name: &'static str,
+    pub spec: Box<dyn SinkSpec>,
 }
 
 /// A source or a step, by its place in the file.
@@ -128,7 +133,10 @@ impl Pipeline {
             let mut decodings = source.spec.iter().flat_map(|source| [&source.decoding, &source.key_decoding]);
             decodings.any(|decoding| matches!(decoding, Some(Decoding::Registry(_))))
         });
-        let sinks = self.sinks.iter().filter(|sink| sink.spec.iter().any(|spec| spec.subjects().next().is_some()));
+        let sinks = self.sinks.iter().filter(|sink| {
+            let destination = sink.spec.as_ref().map(|sink| sink.spec.destination());
+            matches!(destination, Some(Destination::Topic(topic)) if topic.subjects().next().is_some())
+        });
         for span in
             sources.map(|source| &source.span).chain(sinks.map(|sink| &sink.span)).filter(|_| !self.has_registry)
         {

@@ -52,7 +52,9 @@ impl Usage {
             for step in steps.iter().filter(|step| step.is_stateful()) {
                 usage.reserve([shuffle(pipeline, &step.name), state(pipeline, &step.name)], &step.span, problems);
             }
-            for sink in sinks.iter().filter(|sink| sink.spec.as_ref().is_some_and(|kind| kind.has_outbox())) {
+            for sink in
+                sinks.iter().filter(|sink| sink.spec.as_ref().is_some_and(|sink| sink.spec.properties().has_outbox))
+            {
                 let stage = outbox_stage(&sink.name);
                 usage.reserve([shuffle(pipeline, &stage), state(pipeline, &stage)], &sink.span, problems);
             }

@@ -148,3 +148,32 @@ impl<'a> Record<'a> {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.0.len()
     }
 }
+
+/// Where to resume: a message and, since one on a shuffle topic packs many, an entry within it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Position {
+    pub offset: i64,
+    pub entry: u32,
+}
+
+/// Why a record is a dead letter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Decode,
+    EventTime,
+    Expression,
+    Late,
+    Sink,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Decode => "decode",
+            Self::EventTime => "event_time",
+            Self::Expression => "expression",
+            Self::Late => "late",
+            Self::Sink => "sink",
+        }
+    }
+}

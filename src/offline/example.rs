@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Offline, Results};
 use crate::engine::batch::{Message, Topic};
 use crate::engine::rows::SinkRow;
-use crate::engine::{Tables, TaskId, dead_letter, outside};
+use crate::engine::{Tables, TaskId, dead_letter};
 use crate::format;
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::json;
@@ -13,7 +13,7 @@ use crate::model::record::{Format, Headers, Origin, Record};
 use crate::model::value::Value;
 use crate::plan::example::Example;
 use crate::plan::{Plan, SinkId};
-use crate::step::value_of;
+use crate::steps::value_of;
 use crate::worker::Failure;
 
 /// The lines that describe what is wrong. A test that passes has none.
@@ -91,7 +91,7 @@ impl Results for Outcome<'_> {
 
     fn row(&mut self, sink: SinkId, row: &SinkRow<'_>) -> Result<(), Failure> {
         let mut json = Vec::new();
-        outside::show(&self.plan.sinks[sink].kind, row, &mut json);
+        self.plan.sinks[sink].encoder().expect("only a sink outside Kafka has rows").show(row, &mut json);
         self.values.entry(sink).or_default().push(json);
         Ok(())
     }

@@ -4,16 +4,16 @@ use std::path::Path;
 
 use super::Plan;
 use super::explain::Notes;
-use super::manifest::{Outline, digest};
+use super::manifest::{PlanManifest, digest};
 use super::read::settings::{DEAD_LETTER, DeadLetterKeys};
 use super::read::{TOP, TopKeys, components, example, settings};
 use super::sink::Sink;
 use super::stages::Cutter;
-use super::step::{Step, StepKind};
+use super::step::Step;
 use crate::config::keys::Declared;
 use crate::config::{Document, Environment, Item};
 use crate::logical::topics::{self, Usage};
-use crate::logical::{Analysis, Late};
+use crate::logical::{self, Analysis, Late};
 use crate::model::problem::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
             name: node.name.clone(),
             type_name: step.type_name,
             fingerprint: state.map(|state| digest(&format!("{}; {place}", state.fingerprint))).unwrap_or_default(),
-            kind: StepKind::new(step.spec, node.table()),
+            spec: step.spec,
             properties: step.properties,
             table: node.table(),
             reads: node.mentions.fields.drain(..).map(|field| field.reads).collect(),
@@ -89,8 +89,9 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
     });
     let steps = steps.collect();
     let sinks = graph.sinks.into_iter().zip(sink_fields).enumerate().map(|(id, (node, fields))| {
-        let sink = Sink { name: node.name, kind: known(node.spec), fields };
-        cutter.add_sink(id, &sink.name, sink.kind.has_outbox(), &node.inputs);
+        let logical::Sink { type_name, spec } = known(node.spec);
+        let sink = Sink { name: node.name, type_name, properties: spec.properties(), spec, fields };
+        cutter.add_sink(id, &sink.name, sink.properties.has_outbox, &node.inputs);
         sink
     });
     let plan = Plan {
@@ -106,10 +107,10 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
         steps,
         reads_origins,
         examples,
-        outline: Outline::default(),
+        manifest: PlanManifest::default(),
         notes,
     };
-    Some(Plan { outline: Outline::new(&plan, digests), ..plan })
+    Some(Plan { manifest: PlanManifest::new(&plan, digests), ..plan })
 }
 
 fn known<T>(value: Option<T>) -> T {

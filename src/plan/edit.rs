@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::outline::{Outline, StageOutline};
+use super::manifest::{PlanManifest, StageManifest};
 
 const START_OVER: &str = "or drop all state with `semel reset`";
 
@@ -22,7 +22,7 @@ pub struct Edit {
 
 impl Edit {
     /// `stored` has each stage that has state or shuffled records, in the plan in force or in an earlier one.
-    pub fn new(old: &Outline, stored: &BTreeMap<&str, &StageOutline>, new: &Outline) -> Self {
+    pub fn new(old: &PlanManifest, stored: &BTreeMap<&str, &StageManifest>, new: &PlanManifest) -> Self {
         let mut edit = Self { changes: changes(old, stored, new), ..Self::default() };
         for (name, stage) in &new.stages {
             edit.check_topic(stored, name, stage);
@@ -43,7 +43,7 @@ impl Edit {
         edit
     }
 
-    fn check_topic(&mut self, stored: &BTreeMap<&str, &StageOutline>, name: &str, stage: &StageOutline) {
+    fn check_topic(&mut self, stored: &BTreeMap<&str, &StageManifest>, name: &str, stage: &StageManifest) {
         let topic = &stage.topic;
         if let Some(was) = stored.get(name).filter(|was| was.topic != *topic) {
             self.refusals.push(format!(
@@ -61,9 +61,9 @@ impl Edit {
 
     fn check_store(
         &mut self,
-        old: &Outline,
-        stored: &BTreeMap<&str, &StageOutline>,
-        new: &Outline,
+        old: &PlanManifest,
+        stored: &BTreeMap<&str, &StageManifest>,
+        new: &PlanManifest,
         (stage, step): (&str, &str),
     ) {
         // A step that was removed has state only in a stage that comes back with it.
@@ -94,7 +94,7 @@ impl Edit {
 }
 
 /// What would go wrong for a record that is waiting in a stage's shuffle.
-fn fate_of_unread(old: &Outline, new: &Outline, stage: &str) -> Option<String> {
+fn fate_of_unread(old: &PlanManifest, new: &PlanManifest, stage: &str) -> Option<String> {
     if !new.stages.contains_key(stage) {
         return Some("nothing would read them".into());
     }
@@ -105,18 +105,18 @@ fn fate_of_unread(old: &Outline, new: &Outline, stage: &str) -> Option<String> {
 }
 
 /// The keys in which a component differs, if it is in both and there are any.
-fn changed_keys(old: &Outline, new: &Outline, component: &str) -> Option<String> {
+fn changed_keys(old: &PlanManifest, new: &PlanManifest, component: &str) -> Option<String> {
     let (was, now) = old.components.get(component).zip(new.components.get(component))?;
     let keys: BTreeSet<_> = was.keys().chain(now.keys()).filter(|&key| was.get(key) != now.get(key)).collect();
     (!keys.is_empty()).then(|| keys.iter().map(|key| format!("`{key}`")).collect::<Vec<_>>().join(", "))
 }
 
-fn changes(old: &Outline, stored: &BTreeMap<&str, &StageOutline>, new: &Outline) -> Vec<String> {
+fn changes(old: &PlanManifest, stored: &BTreeMap<&str, &StageManifest>, new: &PlanManifest) -> Vec<String> {
     let mut lines = Vec::new();
     for key in old.components.keys().chain(new.components.keys()).collect::<BTreeSet<_>>() {
         let (kind, name) = key.split_once('.').unwrap_or_default();
-        let keeps = |stage: &StageOutline| kind == "steps" && stage.stores.contains_key(name);
-        let [had_state, has_state] = [old, new].map(|outline| outline.stages.values().any(keeps));
+        let keeps = |stage: &StageManifest| kind == "steps" && stage.stores.contains_key(name);
+        let [had_state, has_state] = [old, new].map(|manifest| manifest.stages.values().any(keeps));
         let is_back = kind != "sinks" && stored.contains_key(name) && new.stages.contains_key(name);
         let what = match (old.components.contains_key(key), new.components.contains_key(key)) {
             (true, true) => match changed_keys(old, new, key) {

@@ -1,6 +1,5 @@
 //! A plan in words.
 
-use super::sink::{Acks, SinkKind};
 use super::{Edge, Node, Plan, Role, Stage, StepId};
 use crate::config::wording::counted;
 use crate::logical::Pipeline;
@@ -54,19 +53,7 @@ fn rows(plan: &Plan, stage: &Stage, node: &Node) -> Vec<(String, String)> {
         Role::Step(step) | Role::Receive(step) => (plan.steps[step].type_name.into(), &plan.notes.steps[step]),
         Role::Send(step, to) => (format!("shuffle to stage {}, {}", to + 1, shuffle_key(plan, step)), none),
         Role::Enqueue(_, to) => (format!("outbox of stage {}", to + 1), none),
-        Role::Sink(sink) | Role::Deliver(sink) => match &plan.sinks[sink].kind {
-            SinkKind::Kafka(kafka) if kafka.acks == Acks::All => {
-                (format!("kafka topic {}, exactly once", kafka.topic), none)
-            }
-            SinkKind::Kafka(kafka) => (format!("kafka topic {}, outside the transaction", kafka.topic), none),
-            SinkKind::Postgres(postgres) => {
-                let verb = if postgres.primary_key.is_empty() { "inserts into" } else { "upserts into" };
-                let how = if postgres.outbox { "from the outbox" } else { "by two-phase commit" };
-                (format!("postgres, {verb} {}, exactly once {how}", postgres.table.written), none)
-            }
-            SinkKind::File(file) => (format!("files in {}, exactly once", file.path.display()), none),
-            SinkKind::Http(_) => ("http POST after the commit, repeated under one Idempotency-Key".into(), none),
-        },
+        Role::Sink(sink) | Role::Deliver(sink) => (plan.sinks[sink].properties.description.clone(), none),
     };
     let readers =
         |edges: &[Edge]| edges.iter().map(|edge| name(plan, &stage.nodes[edge.to])).collect::<Vec<_>>().join(", ");

@@ -6,25 +6,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::sink::SinkKind;
 use super::step::Step;
 use super::{Plan, Role, Stage};
-use crate::sinks;
 
 /// A digest of the value of each key.
 pub type Digests = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outline {
+pub struct PlanManifest {
     /// By `sources.NAME`, `steps.NAME` or `sinks.NAME`.
     pub components: BTreeMap<String, Digests>,
-    pub stages: BTreeMap<String, StageOutline>,
+    pub stages: BTreeMap<String, StageManifest>,
     pub dead_letter_topic: String,
     pub halt: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StageOutline {
+pub struct StageManifest {
     pub topic: String,
     pub state_topic: String,
     /// Empty for a source's stage.
@@ -61,9 +59,9 @@ impl Plan {
     }
 }
 
-impl Outline {
+impl PlanManifest {
     pub(super) fn new(plan: &Plan, components: BTreeMap<String, Digests>) -> Self {
-        let stages = plan.stages.iter().map(|stage| (stage.name.clone(), StageOutline::new(plan, stage))).collect();
+        let stages = plan.stages.iter().map(|stage| (stage.name.clone(), StageManifest::new(plan, stage))).collect();
         Self { components, stages, dead_letter_topic: plan.dead_letter_topic.clone(), halt: plan.halt }
     }
 
@@ -78,21 +76,21 @@ impl Outline {
         reach
     }
 
-    /// Whether a sink of this name, in each outline, keeps its unfinished work in the same place.
+    /// Whether a sink of this name, in each manifest, keeps its unfinished work in the same place.
     pub fn has_same_target(&self, other: &Self, sink: &str) -> bool {
         let key = format!("sinks.{sink}");
         let both = self.components.get(&key).zip(other.components.get(&key));
-        let mut keys = sinks::TYPES.iter().flat_map(|sink| sink.target_keys).chain(&["type"]);
+        let mut keys = crate::sinks::types().into_iter().flat_map(|sink| sink.target_keys).chain(&["type"]);
         both.is_some_and(|(own, other)| keys.all(|&key| own.get(key) == other.get(key)))
     }
 }
 
-impl StageOutline {
+impl StageManifest {
     fn new(plan: &Plan, stage: &Stage) -> Self {
         let roles = stage.nodes.iter().map(|node| node.role);
         let stores = plan.stateful_steps(stage);
         let staging = roles.clone().filter_map(|role| match role {
-            Role::Sink(id) => Some(&plan.sinks[id]).filter(|sink| !matches!(sink.kind, SinkKind::Kafka(_))),
+            Role::Sink(id) => Some(&plan.sinks[id]).filter(|sink| sink.kafka().is_none()),
             _ => None,
         });
         Self {
@@ -113,7 +111,7 @@ impl StageOutline {
 
 /// What is stored in place of a text, which may hold the value of a variable.
 pub fn digest(text: &str) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(text)[..16])
 }
 
 /// So short that it says little about a secret.

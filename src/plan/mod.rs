@@ -12,25 +12,21 @@ pub mod settings;
 pub mod sink;
 mod stages;
 pub mod step;
-#[cfg(test)]
-mod tests;
 
 use crate::format::fields::Fields;
 pub use crate::logical::DEAD_LETTERS;
 pub use crate::logical::source::{Source, Start};
-pub use compile::{Purpose, compile};
+pub use crate::steps::operator::{Side, StepId};
+pub use compile::{Compiled, Purpose, compile};
 pub use explain::explain;
-pub use manifest as outline;
 pub use read::TOP;
+pub use read::properties::REFUSED as REFUSED_PROPERTIES;
 use settings::Settings;
 use sink::Sink;
 use step::Step;
-#[cfg(test)]
-pub use tests::from_text;
 
-/// Indexes into [`Plan::sources`], [`Plan::steps`], [`Plan::sinks`] and [`Plan::stages`].
+/// Indexes into [`Plan::sources`], [`Plan::sinks`] and [`Plan::stages`].
 pub type SourceId = usize;
-pub type StepId = usize;
 pub type SinkId = usize;
 pub type StageId = usize;
 
@@ -53,7 +49,7 @@ pub struct Plan {
     pub reads_origins: bool,
     /// The file's `[[tests]]`.
     pub examples: Vec<example::Example>,
-    pub outline: outline::Outline,
+    pub manifest: manifest::PlanManifest,
     notes: explain::Notes,
 }
 
@@ -103,9 +99,19 @@ pub struct Edge {
     pub side: Side,
 }
 
-/// Which input of a join an edge feeds. Every other edge is `Left`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Left,
-    Right,
+/// The plan of a pipeline that a test knows to be right, with no variables, files or connection.
+#[cfg(test)]
+pub fn from_text(toml: &str) -> Plan {
+    struct Empty;
+    impl crate::config::Environment for Empty {
+        fn var(&self, _: &str) -> Option<String> {
+            None
+        }
+
+        fn read(&self, _: &std::path::Path) -> std::io::Result<Vec<u8>> {
+            Err(std::io::ErrorKind::NotFound.into())
+        }
+    }
+    let Compiled { plan, problems } = compile(toml.as_bytes(), "p.toml".as_ref(), &Empty, Purpose::Offline);
+    plan.unwrap_or_else(|| panic!("{problems:?}"))
 }

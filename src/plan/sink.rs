@@ -1,30 +1,55 @@
-//! Where results go.
+//! A sink in its place in a plan.
 
+use std::any::Any;
 use std::sync::OnceLock;
 
+use super::{Plan, SinkId};
 use crate::config::KnownFields;
 use crate::format::encode::Subject;
 use crate::format::schema::Layout;
-pub use crate::sinks::SinkKind;
-pub use crate::sinks::file::spec::FileSink;
-pub use crate::sinks::http::spec::{HttpSink, Piece};
 pub use crate::sinks::kafka::spec::{Acks, KafkaSink};
-pub use crate::sinks::postgres::spec::{PostgresSink, TableName};
+use crate::sinks::spec::{Destination, Holds, Properties, RowEncoder, SinkSpec};
 
 pub struct Sink {
     pub name: String,
-    pub kind: SinkKind,
+    /// Its `type` in the file.
+    pub type_name: &'static str,
+    pub spec: Box<dyn SinkSpec>,
+    pub properties: Properties,
     /// The fields of the records that reach it, as far as the file tells.
     pub fields: KnownFields,
 }
 
 impl Sink {
-    pub fn kafka(&self) -> Option<&KafkaSink> {
-        if let SinkKind::Kafka(sink) = &self.kind { Some(sink) } else { None }
+    /// The spec, if the sink is of this type.
+    pub fn downcast<T: SinkSpec>(&self) -> Option<&T> {
+        (&*self.spec as &dyn Any).downcast_ref()
     }
 
-    /// The subjects that its keys and values are written under, each with the place for what the registry says of it.
+    pub fn kafka(&self) -> Option<&KafkaSink> {
+        self.downcast()
+    }
+
+    /// `None` for a Kafka sink.
+    pub fn encoder(&self) -> Option<&dyn RowEncoder> {
+        if let Destination::Outside(encoder) = self.spec.destination() { Some(encoder) } else { None }
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.properties.holds, Holds::Rows | Holds::Upserts)
+    }
+
+    pub fn shares_place(&self, other: &Self) -> bool {
+        self.type_name == other.type_name && self.properties.address == other.properties.address
+    }
+
     pub fn subjects(&self) -> impl Iterator<Item = (&Subject, &OnceLock<Layout>)> {
-        self.kind.subjects()
+        self.kafka().into_iter().flat_map(KafkaSink::subjects)
+    }
+}
+
+impl Plan {
+    pub fn sinks_of<T: SinkSpec>(&self) -> impl Iterator<Item = (SinkId, &T)> {
+        self.sinks.iter().enumerate().filter_map(|(id, sink)| Some((id, sink.downcast()?)))
     }
 }

@@ -1,63 +1,56 @@
-//! The types of sink. Each has a folder with its keys and its spec, and a line in [`TYPES`].
+//! The types of sink. Each has a folder, and a line in [`CONNECTORS`].
+//!
+//! In each folder, `spec.rs` and `row.rs` belong to the core and do no I/O. The rest is the sink's adapter.
 
+pub mod connector;
 pub mod file;
 pub mod http;
 pub mod kafka;
+mod names;
 pub mod postgres;
+mod pulse;
+pub mod spec;
+#[cfg(test)]
+mod tests;
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
 
-use crate::config::Table;
-use crate::config::keys::Keys;
-use crate::format::encode::{Encoding, Subject};
-use crate::format::schema::Layout;
-use file::spec::FileSink;
-use http::spec::HttpSink;
-use kafka::spec::KafkaSink;
-use postgres::spec::PostgresSink;
+use crate::plan::{Plan, SinkId};
+use crate::worker::Failure;
+use crate::worker::sink::Sink;
+pub use connector::Occasion;
+use connector::{Connector, Contents, Writers};
 
-pub const TYPES: &[SinkType] = &[kafka::spec::TYPE, postgres::spec::TYPE, file::spec::TYPE, http::spec::TYPE];
+const CONNECTORS: &[Connector] = &[kafka::CONNECTOR, postgres::CONNECTOR, file::CONNECTOR, http::CONNECTOR];
 
-#[derive(Clone, Copy)]
-pub struct SinkType {
-    /// Its `type` in the file.
-    pub name: &'static str,
-    pub keys: &'static Keys,
-    /// The keys that say where it has put what it has not finished.
-    pub target_keys: &'static [&'static str],
-    /// `None` after an error.
-    pub read: fn(&Table<'_>) -> Option<SinkKind>,
+/// All that the core sees of the list.
+pub fn types() -> Vec<spec::SinkType> {
+    CONNECTORS.iter().map(|connector| connector.sink_type).collect()
 }
 
-pub enum SinkKind {
-    Kafka(KafkaSink),
-    Postgres(PostgresSink),
-    File(FileSink),
-    Http(HttpSink),
+/// Makes sure that every sink can be written, and names each that cannot, with the fix.
+pub fn probe(plan: &Plan, occasion: Occasion) -> Result<(), Failure> {
+    let unfit: Vec<_> = CONNECTORS.iter().flat_map(|connector| (connector.probe)(plan, occasion)).collect();
+    if unfit.is_empty() { Ok(()) } else { Err(Failure::Unfit(unfit.join("\n"))) }
 }
 
-impl SinkKind {
-    /// The sink's `type` in the file.
-    pub fn type_name(&self) -> &'static str {
-        match self {
-            Self::Kafka(_) => "kafka",
-            Self::Postgres(_) => "postgres",
-            Self::File(_) => "file",
-            Self::Http(_) => "http",
-        }
+/// Opens what a sink holds, for an audit.
+pub fn read_back(plan: &Plan, sink: SinkId) -> Result<Contents<'_>, Failure> {
+    let connector = CONNECTORS.iter().find(|connector| connector.sink_type.name == plan.sinks[sink].type_name);
+    (connector.expect("the plan was made from this list").read_back)(plan, sink)
+}
+
+/// What the workers of one process share of their sinks outside Kafka.
+pub struct Outside<'p>(Vec<Box<dyn Writers + 'p>>);
+
+impl<'p> Outside<'p> {
+    /// `life` tells this pipeline from earlier ones of the same name.
+    pub fn new(plan: &'p Plan, life: u64) -> Self {
+        Self(CONNECTORS.iter().filter_map(|connector| (connector.start)(plan, life)).collect())
     }
 
-    /// Whether its records are committed to a topic first, and delivered from there by a stage of its own.
-    pub fn has_outbox(&self) -> bool {
-        matches!(self, Self::Http(_) | Self::Postgres(PostgresSink { outbox: true, .. }))
-    }
-
-    /// The subjects that its keys and values are written under, each with the place for what the registry says of it.
-    pub fn subjects(&self) -> impl Iterator<Item = (&Subject, &OnceLock<Layout>)> {
-        let kafka = if let Self::Kafka(sink) = self { Some(sink) } else { None };
-        kafka.into_iter().flat_map(|kafka| [&kafka.key_encoding, &kafka.encoding]).filter_map(|encoding| {
-            let Encoding::Registry(subject, settled) = encoding.as_deref()? else { return None };
-            Some((subject, settled))
-        })
+    /// One worker's instance of each sink. None connects or opens anything until it is used.
+    pub fn instances(&self) -> BTreeMap<SinkId, Box<dyn Sink + '_>> {
+        self.0.iter().flat_map(|writers| writers.open()).collect()
     }
 }

@@ -10,8 +10,9 @@ use crate::engine::TaskId;
 use crate::engine::counts::Counts;
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notices;
-use crate::plan::step::StepKind;
+use crate::plan::step::Step;
 use crate::plan::{Plan, Role, StageId, StepId};
+use crate::steps::spec::{Produces, TimeUse};
 
 #[derive(Default, Serialize)]
 pub struct Component {
@@ -101,7 +102,7 @@ pub fn all(plan: &Plan, facts: &Facts) -> Vec<Component> {
     for (id, sink) in plan.sinks.iter().enumerate() {
         let (base, topic) =
             (component(plan, facts, Role::Sink(id), false), sink.kafka().map(|sink| sink.topic.clone()));
-        components.push(Component { kind: "sink", type_name: sink.kind.type_name(), topic, ..base });
+        components.push(Component { kind: "sink", type_name: sink.type_name, topic, ..base });
     }
     components
 }
@@ -150,15 +151,14 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
 }
 
 fn step(plan: &Plan, facts: &Facts, id: StepId) -> Component {
-    let (name, kind) = (&plan.steps[id].name, &plan.steps[id].kind);
-    let is_timed = matches!(kind, StepKind::Window(_) | StepKind::Session(_) | StepKind::Join(_));
-    let merges = is_timed || matches!(kind, StepKind::Totals(_) | StepKind::Explode(_));
-    let mut step =
-        Component { kind: "step", type_name: kind.type_name(), ..component(plan, facts, Role::Step(id), merges) };
-    if let StepKind::Lookup(lookup) = kind {
-        step.inputs.insert(Input { from: plan.component(Role::Source(lookup.table)), carries: "table" });
+    let Step { name, type_name, properties, table, .. } = &plan.steps[id];
+    let is_timed = properties.event_time == TimeUse::Waits;
+    let merges = !matches!(properties.produces, Produces::Subset | Produces::OneForEach);
+    let mut step = Component { kind: "step", type_name, ..component(plan, facts, Role::Step(id), merges) };
+    if let Some(table) = *table {
+        step.inputs.insert(Input { from: plan.component(Role::Source(table)), carries: "table" });
     }
-    if !kind.is_stateful() {
+    if properties.state.is_none() {
         return step;
     }
     let keeps = |stage: &StageId| {

@@ -1,16 +1,24 @@
 //! The types of step. Each has a folder with its keys, its spec and its operator, and a line in [`TYPES`].
 
 pub mod aggregate;
+mod cell;
+mod combiner;
 pub mod dedup;
+mod dirty;
 pub mod explode;
 pub mod filter;
 pub mod grouping;
 pub mod join;
 pub mod lookup;
 pub mod map;
+pub mod operator;
+mod result;
 pub mod spec;
+mod timers;
 pub mod trailing;
 pub mod window;
+
+pub use result::{json_of, value_of};
 
 pub const TYPES: &[spec::StepType] = &[
     filter::TYPE,

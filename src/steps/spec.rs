@@ -3,6 +3,7 @@
 
 use std::any::Any;
 
+use super::operator::{Context, StepOperator};
 use crate::config::keys::{Keys, default, keys};
 use crate::config::{FieldPath, KnownFields, Table};
 use crate::expr::Expr;
@@ -26,6 +27,9 @@ pub trait StepSpec: Any + Send + Sync {
     /// Whether the expression has the same value on what the step gives out as on what it took in. A wrong yes splits
     /// one key's state over several tasks and gives wrong answers in silence. A wrong no costs a shuffle.
     fn preserves(&self, partitioned_by: &Expr) -> bool;
+
+    /// One task's instance. It is keyed exactly if the properties have a `state`.
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p>;
 }
 
 pub struct Properties {
@@ -40,6 +44,12 @@ pub struct Properties {
     pub depends_on: Timing,
     /// Whether a tombstone goes on to its readers, unless a shuffle is in the way.
     pub passes_tombstones: bool,
+}
+
+impl Properties {
+    pub fn numbers_revisions(&self) -> bool {
+        self.revisions.is_some_and(|revisions| revisions.are_numbered)
+    }
 }
 
 pub struct State {

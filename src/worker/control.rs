@@ -10,7 +10,7 @@ use super::replay::Request;
 use crate::engine::{Layout, Position, TaskId};
 use crate::model::event_time::Watermark;
 use crate::model::sizes::Sizes;
-use crate::plan::outline::{Outline, StageOutline};
+use crate::plan::manifest::{PlanManifest, StageManifest};
 use crate::plan::{Plan, Role};
 
 const VERSION: u32 = 1;
@@ -29,10 +29,11 @@ pub struct Control {
     /// The last bounded run.
     pub run: Option<Run>,
     /// The plan in force. No process works with another.
-    pub outline: Option<Outline>,
+    #[serde(rename = "outline")]
+    pub manifest: Option<PlanManifest>,
     /// The stages that edits have removed, whose topics are still there.
     #[serde(default)]
-    pub retired: BTreeMap<String, StageOutline>,
+    pub retired: BTreeMap<String, StageManifest>,
     /// For each stage that an edit has connected to a step, the watermark that the step had by then.
     #[serde(default)]
     pub floors: BTreeMap<String, Watermark>,
@@ -124,8 +125,12 @@ impl Control {
     }
 
     /// The stages of the plan in force, and those that are retired.
-    pub fn all_stages(&self) -> BTreeMap<String, StageOutline> {
-        self.retired.clone().into_iter().chain(self.outline.iter().flat_map(|outline| outline.stages.clone())).collect()
+    pub fn all_stages(&self) -> BTreeMap<String, StageManifest> {
+        self.retired
+            .clone()
+            .into_iter()
+            .chain(self.manifest.iter().flat_map(|manifest| manifest.stages.clone()))
+            .collect()
     }
 
     pub fn check_not_resetting(&self, pipeline: &str) -> Result<(), Fault> {
@@ -145,7 +150,7 @@ impl Control {
                 "{pipeline} was reset after this process started\n  fix: start it again"
             )));
         }
-        if self.outline == own.outline { Ok(()) } else { Err(Self::superseded(pipeline)) }
+        if self.manifest == own.manifest { Ok(()) } else { Err(Self::superseded(pipeline)) }
     }
 
     pub fn superseded(pipeline: &str) -> Fault {

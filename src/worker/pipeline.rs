@@ -2,8 +2,6 @@
 
 use super::control::Control;
 use crate::engine::{Layout, TaskId};
-use crate::plan::sink::SinkKind;
-use crate::plan::step::StepKind;
 use crate::plan::{Plan, Role, SinkId, StageId};
 
 pub struct Pipeline<'p> {
@@ -19,12 +17,11 @@ impl Pipeline<'_> {
             Role::Sink(sink) | Role::Deliver(sink) => Some(sink),
             _ => None,
         });
-        sinks.filter(|&sink| !matches!(self.plan.sinks[sink].kind, SinkKind::Kafka(_))).collect()
+        sinks.filter(|&sink| self.plan.sinks[sink].kafka().is_none()).collect()
     }
 
     pub fn has_lookup(&self, stage: StageId) -> bool {
-        let is_lookup =
-            |role| matches!(role, Role::Step(step) if matches!(self.plan.steps[step].kind, StepKind::Lookup(_)));
+        let is_lookup = |role| matches!(role, Role::Step(step) if self.plan.steps[step].table.is_some());
         self.plan.stages[stage].nodes.iter().any(|node| is_lookup(node.role))
     }
 

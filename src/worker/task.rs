@@ -67,7 +67,7 @@ impl<'p> ActiveTask<'p> {
     pub fn new(pipeline: &'p Pipeline<'p>, id: TaskId, restored: Restored, ticks: i64) -> Self {
         let Restored { mut checkpoint, stores, local, log_end } = restored;
         let (plan, sinks) = (pipeline.plan, pipeline.outside_sinks(id.stage));
-        checkpoint.open.clone_from(&plan.outline.stages[&plan.stages[id.stage].name].staging);
+        checkpoint.open.clone_from(&plan.manifest.stages[&plan.stages[id.stage].name].staging);
         checkpoint.epoch += u64::from(!sinks.is_empty());
         let next_to_copy = checkpoint.copied.filter(|_| Tables::sources(plan).any(|source| source == id.stage));
         let mut task = Self {

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::engine::outside::postgres::deletes;
 use crate::engine::rows::{Rows, SinkRow};
 use crate::engine::{Position, TaskId};
 use crate::plan::SinkId;
@@ -77,7 +76,7 @@ fn rank(queues: &mut [Queue<'_>], depths: &BTreeMap<SinkId, isize>) {
         *time = *latest.entry(*task).and_modify(|latest| *latest = i64::max(*latest, *time)).or_insert(*time);
     }
     for Queue { sink, task, rows, ranks, .. } in queues {
-        let depth = |row: &SinkRow<'_>| if deletes(row) { -depths[sink] } else { depths[sink] };
+        let depth = |row: &SinkRow<'_>| if row.deletes() { -depths[sink] } else { depths[sink] };
         *ranks =
             rows.iter().map(|row| (times[&(*task, row.position)], *task, row.position, depth(row), *sink)).collect();
     }
@@ -95,7 +94,7 @@ fn free_rows(
         queues.iter().filter(|other| is_related(other.sink)).filter_map(|other| other.ranks.get(other.written)).min()
     };
     let (parent, child) = (next_of(&|other| is_parent(other, *sink)), next_of(&|other| is_parent(*sink, other)));
-    let is_free = |&row: &usize| match deletes(&rows[row]) {
+    let is_free = |&row: &usize| match rows[row].deletes() {
         true => child.is_none_or(|next| ranks[row] < *next),
         false => !only_deletes && parent.is_none_or(|next| ranks[row] < *next),
     };

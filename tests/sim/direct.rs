@@ -13,7 +13,7 @@ use semel::plan::DEAD_LETTERS;
 use semel::plan::{Plan, SinkId};
 use semel::state::Store;
 use semel::state::changelog::{Chain, Replay};
-use semel::step::value_of;
+use semel::steps::value_of;
 use semel::worker::Failure;
 use semel::worker::checkpoint::Checkpoint;
 

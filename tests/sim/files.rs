@@ -7,19 +7,19 @@ use super::fake::{Point, Scheduler};
 use semel::engine::rows::SinkRow;
 use semel::model::event_time::WallTime;
 use semel::plan::Plan;
-use semel::plan::sink::SinkKind;
-use semel::sink::{self, Occasion};
+use semel::sinks::file::spec::FileSink;
+use semel::sinks::{self, Occasion};
 use semel::worker::Fault;
 use semel::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
 
 /// Points the plan's file sinks into `folder`, and has them finish a file every few commits.
 pub fn set_up(plan: &mut Plan, folder: &Path) {
     for sink in &mut plan.sinks {
-        if let SinkKind::File(config) = &mut sink.kind {
+        if let Some(config) = (&mut *sink.spec as &mut dyn std::any::Any).downcast_mut::<FileSink>() {
             (config.path, config.roll_size, config.roll_interval) = (folder.join(&sink.name), 3_000, 400);
         }
     }
-    sink::probe(plan, Occasion::Start).unwrap();
+    sinks::probe(plan, Occasion::Start).unwrap();
 }
 
 /// The lines of a sink's finished files, in the order of their names.

@@ -18,7 +18,7 @@ use super::files::FaultySink;
 use super::model::pipeline::Target;
 use super::world::Scene;
 use semel::model::event_time::WallTime;
-use semel::sink::Outside;
+use semel::sinks::Outside;
 use semel::worker::ports::{Clock, TxnProducer};
 use semel::worker::sink::Sink;
 use semel::worker::{Board, Parts, Pipeline, Worker};

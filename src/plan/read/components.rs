@@ -6,10 +6,10 @@ use super::source;
 use crate::config::keys::{Absent, Declared, Form};
 use crate::config::wording::words;
 use crate::config::{Item, Port, Table};
-use crate::logical::{Component, Late, Pipeline, Step};
+use crate::logical::{Component, Late, Pipeline, Sink, Step};
 use crate::plan::manifest::{Digests, short_digest};
+use crate::steps;
 use crate::steps::spec::LateKey;
-use crate::{sinks, steps};
 
 #[derive(Default)]
 struct Reader {
@@ -35,8 +35,9 @@ pub fn read(top: &Table<'_>) -> (Pipeline, BTreeMap<String, Digests>) {
     let sources = sources.collect();
     let steps = steps.iter().flatten().map(|(name, item)| reader.step(name, item)).collect();
     let sinks = sinks.iter().flatten().map(|(name, item)| {
-        let typed = item.typed_table("sink type", sinks::TYPES, |sink| (sink.name, sink.keys));
-        let spec = typed.as_ref().and_then(|(sink, table)| (sink.read)(table));
+        let typed = item.typed_table("sink type", &crate::sinks::types(), |sink| (sink.name, sink.keys));
+        let spec =
+            typed.as_ref().and_then(|(sink, table)| Some(Sink { type_name: sink.name, spec: (sink.read)(table)? }));
         reader.component(name, item, spec, typed.map(|(_, table)| table))
     });
     let pipeline = Pipeline {

@@ -12,7 +12,7 @@ mod source;
 mod topic;
 
 use crate::config::keys::{Absent, Declared, Form, Keys, deferred, keys, required};
-use crate::{sinks, steps};
+use crate::steps;
 
 /// Leaves room in a topic's name for that of a step.
 const MAX_PIPELINE_NAME: usize = 200;
@@ -40,7 +40,7 @@ keys! {
         _steps: () = deferred(NONE).of(Form::Typed(|| steps::TYPES.iter().map(|step| (step.name, step.keys)).collect())),
         /// A `[sinks.NAME]` table for each. The name `dead-letter` is reserved.
         _sinks: () = deferred(Absent::Required(""))
-            .of(Form::Typed(|| sinks::TYPES.iter().map(|sink| (sink.name, sink.keys)).collect())),
+            .of(Form::Typed(|| crate::sinks::types().into_iter().map(|sink| (sink.name, sink.keys)).collect())),
         /// A `[[tests]]` table for each test that `semel test` runs.
         _tests: () = deferred(NONE).of(Form::List(&example::TEST)),
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, default, keys, or_empty, required};
 use crate::config::{Item, Table, all};
 use crate::expr::Expr;
-use crate::sinks::{SinkKind, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
 
 pub const TYPE: SinkType = SinkType {
     name: "file",
@@ -46,9 +46,26 @@ pub struct FileSink {
     pub roll_interval: i64,
 }
 
-fn read(table: &Table<'_>) -> Option<SinkKind> {
+impl SinkSpec for FileSink {
+    fn properties(&self) -> Properties {
+        Properties {
+            description: format!("files in {}, exactly once", self.path.display()),
+            place: format!("folder {}", self.path.display()),
+            address: self.path.components().collect::<PathBuf>().display().to_string(),
+            holds: Holds::Lines,
+            has_outbox: false,
+            reads_fields: !self.partition_by.is_empty(),
+        }
+    }
+
+    fn destination(&self) -> Destination<'_> {
+        Destination::Outside(self)
+    }
+}
+
+fn read(table: &Table<'_>) -> Option<Box<dyn SinkSpec>> {
     let FileKeys { path, partition_by, roll_size, roll_interval } = FileKeys::read(table);
-    Some(SinkKind::File(FileSink {
+    Some(Box::new(FileSink {
         path: path?,
         partition_by: partition_by?,
         roll_size: roll_size?,

@@ -7,7 +7,7 @@ use crate::config::keys::{Declared, InputKey, Keys, TypeKey, default, keys, opti
 use crate::config::{Item, Mistake, Table};
 use crate::expr::Expr;
 use crate::model::url;
-use crate::sinks::{SinkKind, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
 
 pub const TYPE: SinkType = SinkType {
     name: "http",
@@ -57,14 +57,31 @@ pub enum Piece {
     Value(Expr),
 }
 
-fn read(table: &Table<'_>) -> Option<SinkKind> {
+impl SinkSpec for HttpSink {
+    fn properties(&self) -> Properties {
+        Properties {
+            description: "http POST after the commit, repeated under one Idempotency-Key".into(),
+            place: "HTTP".into(),
+            address: sample(&self.url),
+            holds: Holds::Nothing("an HTTP endpoint cannot be read back"),
+            has_outbox: true,
+            reads_fields: true,
+        }
+    }
+
+    fn destination(&self) -> Destination<'_> {
+        Destination::Outside(self)
+    }
+}
+
+fn read(table: &Table<'_>) -> Option<Box<dyn SinkSpec>> {
     let keys = HttpKeys::read(table);
     let (url, headers) = (keys.url?, keys.headers?);
     if sends_secret_in_plaintext(&url, &headers) {
         table.get("url")?.refuse_plaintext(keys.allow_plaintext, "the secret in the url or a header", "use https");
     }
     let (idempotency_key, concurrency) = (keys.idempotency_key?, keys.concurrency? as usize);
-    Some(SinkKind::Http(HttpSink { url, headers, idempotency_key, concurrency, timeout: keys.timeout? }))
+    Some(Box::new(HttpSink { url, headers, idempotency_key, concurrency, timeout: keys.timeout? }))
 }
 
 fn idempotency_key(item: &Item<'_>) -> Option<Expr> {

@@ -1,3 +1,12 @@
-//! The `kafka` sink.
+//! The `kafka` sink. The engine puts its messages into the transaction, and the checks of the cluster cover its topic.
 
 pub mod spec;
+
+use super::connector::{Connector, Contents};
+
+pub const CONNECTOR: Connector = Connector {
+    sink_type: spec::TYPE,
+    probe: |_, _| Vec::new(),
+    start: |_, _| None,
+    read_back: |plan, sink| Ok(Contents::Topic(&plan.sinks[sink].kafka().expect("it is of this type").topic)),
+};

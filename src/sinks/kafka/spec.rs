@@ -1,14 +1,17 @@
 //! The keys of a `kafka` sink, and what they become.
 
+use std::sync::OnceLock;
+
 use crate::config::formats::{self, Codec};
 use crate::config::keys::{
     Absent, Declared, InputKey, Keys, TypeKey, default, deferred, keys, optional, or_empty, required,
 };
 use crate::config::{Item, Table, all};
 use crate::expr::Expr;
-use crate::format::encode::Encoding;
+use crate::format::encode::{Encoding, Subject};
+use crate::format::schema::Layout;
 use crate::model::record::Format;
-use crate::sinks::{SinkKind, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
 
 pub const TYPE: SinkType = SinkType {
     name: "kafka",
@@ -74,13 +77,41 @@ pub enum Acks {
     None,
 }
 
-fn read(table: &Table<'_>) -> Option<SinkKind> {
+impl KafkaSink {
+    /// The subjects that its keys and values are written under, each with the place for what the registry says of it.
+    pub fn subjects(&self) -> impl Iterator<Item = (&Subject, &OnceLock<Layout>)> {
+        [&self.key_encoding, &self.encoding].into_iter().filter_map(|encoding| {
+            let Encoding::Registry(subject, settled) = encoding.as_deref()? else { return None };
+            Some((subject, settled))
+        })
+    }
+}
+
+impl SinkSpec for KafkaSink {
+    fn properties(&self) -> Properties {
+        let how = if self.acks == Acks::All { "exactly once" } else { "outside the transaction" };
+        Properties {
+            description: format!("kafka topic {}, {how}", self.topic),
+            place: format!("topic {}", self.topic),
+            address: self.topic.clone(),
+            holds: Holds::Messages,
+            has_outbox: false,
+            reads_fields: self.key.is_some() || self.timestamp.is_some() || !self.headers.is_empty(),
+        }
+    }
+
+    fn destination(&self) -> Destination<'_> {
+        Destination::Topic(self)
+    }
+}
+
+fn read(table: &Table<'_>) -> Option<Box<dyn SinkSpec>> {
     let keys = KafkaKeys::read(table);
     let topic = keys.topic.as_deref().unwrap_or_default();
     let value = keys.format.and_then(|codec| formats::sink(table, &formats::VALUE, codec, keys.message, topic));
     let key = keys.key_format.and_then(|codec| formats::sink(table, &formats::KEY, codec, keys.key_message, topic));
     let ((format, encoding), (key_format, key_encoding)) = (value?, key?);
-    Some(SinkKind::Kafka(KafkaSink {
+    Some(Box::new(KafkaSink {
         topic: keys.topic?,
         format,
         key_format,

@@ -8,7 +8,7 @@ use crate::config::keys::{
 use crate::config::wording::suggest;
 use crate::config::{Item, Mistake, Table, all, split_path};
 use crate::expr::Expr;
-use crate::sinks::{SinkKind, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
 
 pub const TYPE: SinkType = SinkType {
     name: "postgres",
@@ -71,13 +71,33 @@ pub struct TableName {
     pub exact: Vec<String>,
 }
 
-fn read(table: &Table<'_>) -> Option<SinkKind> {
+impl SinkSpec for PostgresSink {
+    fn properties(&self) -> Properties {
+        let (verb, holds) =
+            if self.primary_key.is_empty() { ("inserts", Holds::Rows) } else { ("upserts", Holds::Upserts) };
+        let how = if self.outbox { "from the outbox" } else { "by two-phase commit" };
+        Properties {
+            description: format!("postgres, {verb} into {}, exactly once {how}", self.table.written),
+            place: format!("table {}", self.table.written),
+            address: format!("{} {:?}", self.url, self.table.folded.last()),
+            holds,
+            has_outbox: self.outbox,
+            reads_fields: !self.columns.is_empty() || self.delete_when.is_some(),
+        }
+    }
+
+    fn destination(&self) -> Destination<'_> {
+        Destination::Outside(self)
+    }
+}
+
+fn read(table: &Table<'_>) -> Option<Box<dyn SinkSpec>> {
     let keys = PostgresKeys::read(table);
     let primary_key = table.get_or("primary_key", Vec::new(), |item| primary_key(item, keys.columns.as_deref()));
     if let Some(item) = table.get("delete_when").filter(|_| !table.mentions("primary_key")) {
         item.error("delete_when needs a key to find the row by", "add primary_key, such as primary_key = [\"id\"]");
     }
-    Some(SinkKind::Postgres(PostgresSink {
+    Some(Box::new(PostgresSink {
         url: keys.url?,
         folder: table.item.beside_file(""),
         table: keys.table?,

@@ -1,6 +1,9 @@
 //! `aggregate`: running totals.
 
+mod operator;
+
 use super::grouping::{Grouping, GroupingKeys};
+use super::operator::{Context, StepOperator};
 use super::spec::{Properties, Revisions, StepSpec, StepType, TimeUse, Timing};
 use crate::config::KnownFields;
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional};
@@ -49,5 +52,12 @@ impl StepSpec for Totals {
 
     fn preserves(&self, partitioned_by: &Expr) -> bool {
         self.grouping.preserves(partitioned_by)
+    }
+
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(
+            Box::new(operator::TotalsPreShuffle::new(self)),
+            Box::new(operator::TotalsOperator::new(context.name, self)),
+        )
     }
 }

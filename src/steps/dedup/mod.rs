@@ -1,5 +1,8 @@
 //! `dedup`: the first record with each id.
 
+mod operator;
+
+use super::operator::{Context, StepOperator};
 use super::spec::{LateKey, Produces, Properties, State, StepSpec, StepType, TimeUse, Timing, canonical, list};
 use crate::config::KnownFields;
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional, required};
@@ -52,5 +55,12 @@ impl StepSpec for Dedup {
 
     fn preserves(&self, _: &Expr) -> bool {
         true
+    }
+
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(
+            Box::new(operator::DedupPreShuffle::new(self, context.salt)),
+            Box::new(operator::DedupOperator::new(self)),
+        )
     }
 }

@@ -1,5 +1,8 @@
 //! `explode`: one record for each element of an array.
 
+mod operator;
+
+use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
 use crate::config::{FieldPath, KnownFields};
@@ -55,5 +58,9 @@ impl StepSpec for Explode {
 
     fn preserves(&self, partitioned_by: &Expr) -> bool {
         spares(partitioned_by, self.remove.iter().chain([&self.into]))
+    }
+
+    fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Transform(Box::new(operator::ExplodeOperator::new(self)))
     }
 }

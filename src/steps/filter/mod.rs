@@ -1,5 +1,8 @@
 //! `filter`: the records for which a condition is true.
 
+mod operator;
+
+use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing};
 use crate::config::KnownFields;
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
@@ -39,5 +42,9 @@ impl StepSpec for Filter {
 
     fn preserves(&self, _: &Expr) -> bool {
         true
+    }
+
+    fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Transform(Box::new(operator::FilterOperator(&self.0)))
     }
 }

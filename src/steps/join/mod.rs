@@ -1,5 +1,8 @@
 //! `join`: pairs of records with equal keys and near times.
 
+mod operator;
+
+use super::operator::{Context, StepOperator};
 use super::spec::{LateKey, Produces, Properties, State, StepSpec, StepType, TimeUse, Timing, list};
 use crate::config::keys::{Declared, Keys, TypeKey, default, keys, link, required};
 use crate::config::{KnownFields, Port, Table};
@@ -83,5 +86,9 @@ impl StepSpec for Join {
 
     fn preserves(&self, _: &Expr) -> bool {
         false
+    }
+
+    fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(Box::new(operator::JoinPreShuffle::new(self)), Box::new(operator::JoinOperator::new(self)))
     }
 }

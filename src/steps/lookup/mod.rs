@@ -1,5 +1,8 @@
 //! `lookup`: each record with the newest row of a table.
 
+pub mod operator;
+
+use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, link, optional, required};
 use crate::config::{FieldPath, KnownFields, Port};
@@ -10,7 +13,7 @@ pub const TYPE: StepType = StepType {
     keys: &Keys { title: "a lookup step", parts: &[TypeKey::ROWS, InputKey::ROWS, LookupKeys::ROWS] },
     read: |table| {
         let keys = LookupKeys::read(table);
-        Some(Box::new(Lookup { table: 0, table_key: keys.table_key?, on: keys.on?, into: keys.r#as? }))
+        Some(Box::new(Lookup { table_key: keys.table_key?, on: keys.on?, into: keys.r#as? }))
     },
 };
 
@@ -29,7 +32,6 @@ keys! {
 }
 
 pub struct Lookup {
-    pub table: usize,
     /// `None` takes the row's Kafka key.
     pub table_key: Option<Expr>,
     pub on: Expr,
@@ -56,5 +58,9 @@ impl StepSpec for Lookup {
 
     fn preserves(&self, partitioned_by: &Expr) -> bool {
         spares(partitioned_by, [&self.into])
+    }
+
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Transform(Box::new(operator::LookupOperator::new(context, self)))
     }
 }

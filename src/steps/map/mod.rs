@@ -1,7 +1,10 @@
 //! `map`: a new value for each record.
 
+mod operator;
+
 use std::collections::BTreeSet;
 
+use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional, or_empty};
 use crate::config::wording::quoted;
@@ -114,5 +117,9 @@ impl StepSpec for Map {
         !reads.whole_value
             && reads.paths.iter().all(|path| is_kept(&path[..1]))
             && spares(partitioned_by, self.set.iter().map(|(path, _)| path).chain(&self.drop))
+    }
+
+    fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Transform(Box::new(operator::MapOperator::new(self)))
     }
 }

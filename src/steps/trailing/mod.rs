@@ -1,6 +1,9 @@
 //! `trailing`: each record, with aggregates over its group's recent records.
 
+mod operator;
+
 use super::grouping::{Grouping, GroupingKeys};
+use super::operator::{Context, StepOperator};
 use super::spec::{LateKey, Produces, Properties, StepSpec, StepType, TimeUse, Timing};
 use crate::config::KnownFields;
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
@@ -51,5 +54,12 @@ impl StepSpec for Trailing {
     fn preserves(&self, partitioned_by: &Expr) -> bool {
         let reads = partitioned_by.reads();
         !self.grouping.aggregates.names().any(|name| reads.sees(name))
+    }
+
+    fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(
+            Box::new(operator::TrailingPreShuffle::new(self)),
+            Box::new(operator::TrailingOperator::new(self)),
+        )
     }
 }

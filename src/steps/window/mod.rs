@@ -1,10 +1,19 @@
 //! `window`: tumbling, hopping, calendar and session windows.
+//!
+//! A window with a `size` or a `calendar` is named by its end. A record belongs to a *pane*: the run of windows, first
+//! to last, that hold it and were not yet expired when it came. So a fine slide costs one addition per record, not one
+//! for each window.
 
+mod assign;
+mod bounds;
+mod close;
 mod keys;
+mod session;
 
 use jiff::tz::TimeZone;
 
 use super::grouping::Grouping;
+use super::operator::{Context, StepOperator};
 use super::spec::{Properties, Revisions, StepSpec, TimeUse, Timing};
 use crate::config::KnownFields;
 use crate::expr::Expr;
@@ -84,6 +93,13 @@ impl StepSpec for Window {
     fn preserves(&self, partitioned_by: &Expr) -> bool {
         self.grouping.preserves(partitioned_by)
     }
+
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(
+            Box::new(assign::WindowPreShuffle::new(self)),
+            Box::new(close::WindowOperator::new(context.name, self)),
+        )
+    }
 }
 
 impl StepSpec for Session {
@@ -106,5 +122,12 @@ impl StepSpec for Session {
 
     fn preserves(&self, partitioned_by: &Expr) -> bool {
         self.grouping.preserves(partitioned_by)
+    }
+
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(
+            Box::new(session::SessionPreShuffle::new(self)),
+            Box::new(session::SessionOperator::new(context.name, self)),
+        )
     }
 }

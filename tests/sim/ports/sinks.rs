@@ -11,8 +11,8 @@ use crate::model::pipeline::{self, Stream, Target};
 use semel::engine::Position;
 use semel::engine::rows::SinkRow;
 use semel::model::record::Record;
-use semel::plan::sink::SinkKind;
-use semel::sink::{self, Occasion, Outside};
+use semel::sinks::postgres::spec::PostgresSink;
+use semel::sinks::{self, Occasion, Outside};
 use semel::worker::Fault;
 use semel::worker::sink::{Handle, Owner, Patience, Sink};
 
@@ -78,9 +78,9 @@ fn postgres_keeps_the_contract() {
         "name = '{name}'\nsources.a.topic = 'in'\n\
          sinks.out = {{ type = 'postgres', input = 'a', url = 'postgres://localhost/none', table = '{name}' }}"
     ));
-    let SinkKind::Postgres(config) = &mut plan.sinks[0].kind else { unreachable!("the file says so") };
+    let config: &mut PostgresSink = (&mut *plan.sinks[0].spec as &mut dyn std::any::Any).downcast_mut().unwrap();
     config.url = postgres.url();
-    sink::probe(&plan, Occasion::Start).unwrap();
+    sinks::probe(&plan, Occasion::Start).unwrap();
     let outside = Outside::new(&plan, 1);
     let [mut first, mut second] = [(); 2].map(|()| outside.instances().remove(&0).unwrap());
     let count = |table: &str| postgres.value(&format!("SELECT count(*) FROM {table}")).parse().unwrap();

@@ -1,0 +1,36 @@
+//! Whether a folder is fit for a sink.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::spec::FileSink;
+use super::staging::sync_folder;
+use crate::sinks::Occasion;
+
+pub fn probe(config: &FileSink, occasion: Occasion) -> Result<(), String> {
+    let run = || {
+        let path = std::path::absolute(&config.path)?;
+        let existing = path.ancestors().find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(&path);
+        try_writing(existing)?;
+        if occasion == Occasion::Start {
+            fs::create_dir_all(&path)?;
+            path.ancestors().take_while(|folder| folder.starts_with(existing)).try_for_each(sync_folder)?;
+        }
+        Ok(())
+    };
+    run().map_err(|error: io::Error| {
+        let fix = "make it a folder that this user may write to, on a disk with room, or change `path`";
+        format!("cannot write to {}: {error}\n  fix: {fix}", config.path.display())
+    })
+}
+
+/// Does all that the sink will do to a file.
+fn try_writing(folder: &Path) -> io::Result<()> {
+    let first = folder.join(format!(".semel-probe-{:016x}", fastrand::u64(..)));
+    let second = first.with_extension("moved");
+    let mut file = File::create_new(&first)?;
+    let outcome = file.write_all(b"\n").and_then(|()| file.sync_data()).and_then(|()| fs::rename(&first, &second));
+    let removed = fs::remove_file(if outcome.is_ok() { second } else { first });
+    outcome.and(removed).and_then(|()| sync_folder(folder))
+}

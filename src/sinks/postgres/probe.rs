@@ -1,0 +1,142 @@
+//! Whether a server and a table are fit for a sink. Each error ends with its fix.
+
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::database::answer_limit;
+use super::session::{Session, Trouble};
+use super::spec::PostgresSink;
+use super::statements::{Shape, Verb};
+use super::table::{Table, find};
+use super::{identifier, ledger, literal, sharing};
+use crate::config::wording::quoted;
+use crate::plan::Plan;
+use crate::plan::sink::Sink;
+use crate::sinks::Occasion;
+use crate::sinks::pulse::Pulse;
+
+/// Generated columns, which the catalog query asks about, came with this version.
+const LEAST_VERSION: u32 = 12;
+
+pub fn probe(plan: &Plan, sink: &Sink, config: &PostgresSink, occasion: Occasion) -> Result<(), String> {
+    let run = || {
+        let session = Session::connect(config, answer_limit(plan.settings.transaction_timeout))?;
+        let user = check_server(&session, config)?;
+        let table = Table::read(&session, config)?;
+        if table.is_unlogged {
+            let name = &table.name;
+            return Err(
+                format!("{name} is unlogged, so a crash would empty it\n  fix: ALTER TABLE {name} SET LOGGED").into()
+            );
+        }
+        check_statements(&session, &table, config, &user)?;
+        warn_of_left_out_fields(sink, config, &table);
+        check_ledger(&session, &table, &user, occasion)
+    };
+    run().map_err(|trouble| trouble.to_string())
+}
+
+/// Warns of two sinks that a foreign key or a table ties together, and that cannot share a transaction.
+pub fn probe_sharing(plan: &Plan) -> Result<(), String> {
+    let places = sharing::survey(plan)?;
+    for (id, config) in sharing::two_phase_sinks(plan) {
+        let Some(own) = places.get(&id) else { continue };
+        for (&other_id, other) in
+            places.iter().filter(|(_, it)| it.database == own.database && it.carrier != own.carrier)
+        {
+            let session = Session::connect(config, answer_limit(plan.settings.transaction_timeout));
+            let referenced = session.and_then(|session| sharing::referenced_tables(&session, &own.table));
+            let is_child = referenced.map_err(|trouble| trouble.to_string())?.contains(&other.table);
+            if is_child || own.table == other.table && !config.primary_key.is_empty() {
+                let why = sharing::why_apart(plan, &places, [other_id, id]);
+                tracing::warn!("rows of {} may be refused, or wait for rows of {}: {why}", own.table, other.table);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn warn_of_left_out_fields(sink: &Sink, config: &PostgresSink, table: &Table) {
+    let is_left_out =
+        |name: &&str| config.columns.is_empty() && find(&table.columns, name).is_none() && !config.is_delete_flag(name);
+    for name in sink.fields.names().filter(is_left_out) {
+        tracing::warn!(
+            "sink {}: {} has no column for the field {}, so its values are not written\n  \
+             fix: add the column; or remove the field with a map; or list what to write in `columns`",
+            sink.name,
+            table.name,
+            quoted(name)
+        );
+    }
+}
+
+/// Gives the name of the user.
+fn check_server(session: &Session, config: &PostgresSink) -> Result<String, Trouble> {
+    let settings = session.ask(
+        "SELECT quote_ident(current_user), current_setting('server_version_num')::int / 10000, \
+         current_setting('transaction_read_only'), current_setting('max_prepared_transactions')",
+    )?;
+    let [user, version, read_only, slots] = settings.concat().try_into().expect("four were selected");
+    if version.parse().is_ok_and(|version: u32| version < LEAST_VERSION) {
+        return Err(format!("the server is PostgreSQL {version}\n  fix: use version {LEAST_VERSION} or later").into());
+    }
+    if read_only == "on" {
+        return Err("the server or this user is read-only\n  fix: point `url` at the primary".to_owned().into());
+    }
+    if !config.outbox && slots == "0" {
+        return Err(Trouble::Told(
+            "two-phase commit needs prepared transactions, and the server's max_prepared_transactions is 0\n  \
+             fix: raise max_prepared_transactions to at least 1 for each worker of each instance and restart \
+             PostgreSQL, or set mode = \"outbox\" on the sink"
+                .into(),
+        ));
+    }
+    Ok(user)
+}
+
+/// Has the server plan what the sink will run, which tries the rights and the key.
+fn check_statements(session: &Session, table: &Table, config: &PostgresSink, user: &str) -> Result<(), Trouble> {
+    let (verb, rights) = match (table.key.is_empty(), config.delete_when.is_some()) {
+        (true, _) => (Verb::Insert, "INSERT"),
+        (false, false) => (Verb::Upsert, "SELECT, INSERT, UPDATE"),
+        (false, true) => (Verb::Upsert, "SELECT, INSERT, UPDATE, DELETE"),
+    };
+    if table.columns.is_empty() {
+        return Err(format!("{} has no column that can be written\n  fix: add some", table.name).into());
+    }
+    let write = Shape { verb, columns: (0..table.columns.len()).collect() };
+    let delete = config.delete_when.as_ref().map(|_| Shape { verb: Verb::Delete, columns: table.key.clone() });
+    for shape in [write].into_iter().chain(delete) {
+        let nothing = Vec::<&str>::new();
+        let parameters = vec![(&nothing as &(dyn ToSql + Sync), Type::TEXT_ARRAY); shape.columns.len()];
+        let (name, sql) = (&table.name, format!("EXPLAIN {}", shape.sql(table)));
+        let Err(trouble) = session.wait(session.client.query_typed(&sql, &parameters), &mut Pulse::none()) else {
+            continue;
+        };
+        let fix = if trouble.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
+            format!("GRANT {rights} ON {name} TO {user}")
+        } else if trouble.is(&SqlState::INVALID_COLUMN_REFERENCE) {
+            let key: Vec<_> = table.key.iter().map(|&at| identifier(&table.columns[at].name)).collect();
+            format!("set primary_key to the table's key, or CREATE UNIQUE INDEX ON {name} ({})", key.join(", "))
+        } else {
+            "correct the table, or the sink's `columns`".into()
+        };
+        return Err(format!("cannot write to {name}: {trouble}\n  fix: {fix}").into());
+    }
+    Ok(())
+}
+
+fn check_ledger(session: &Session, table: &Table, user: &str, occasion: Occasion) -> Result<(), Trouble> {
+    let (name, definition) = (ledger::name(table), ledger::definition(table));
+    let grant = format!("GRANT SELECT, INSERT, UPDATE ON {name} TO {user}");
+    // Instances that start together must not both create it.
+    let exists = format!("BEGIN; SELECT pg_advisory_xact_lock(hashtext({0})); SELECT to_regclass({0})", literal(&name));
+    if session.ask(&exists)?.concat().concat().is_empty() {
+        session.ask(&definition).map_err(|trouble| {
+            format!("cannot create {name}: {trouble}\n  fix: as the schema's owner, run: {definition}; {grant}")
+        })?;
+    }
+    let end = if occasion == Occasion::Start { "COMMIT" } else { "ROLLBACK" };
+    let outcome = session.ask(&format!("EXPLAIN {} RETURNING detail; {end}", ledger::advance(table, "", 0)));
+    outcome.map(drop).map_err(|trouble| format!("cannot write to {name}: {trouble}\n  fix: {grant}").into())
+}

@@ -1,0 +1,136 @@
+//! A row of a `postgres` sink. Its payload is a byte for its kind, and then what `columns` gave, as an object.
+
+use super::spec::PostgresSink;
+use crate::config::wording::quoted;
+use crate::expr::{Expr, Row};
+use crate::format::decode::behind_prefix;
+use crate::format::fields::{self, Fields, Slots};
+use crate::format::validate;
+use crate::model::json;
+use crate::model::record::{Format, Reason, Record};
+use crate::model::value::Value;
+use crate::sinks::spec::{Bad, DELETE, RowEncoder, SinkRow};
+use crate::steps::json_of;
+
+const WRITE: u8 = 0;
+
+impl RowEncoder for PostgresSink {
+    fn encode(&self, fields: &Fields, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Bad> {
+        let deletes = self.delete_when.as_ref().map_or(Ok(false), |condition| condition.test(row))?;
+        out.push(if deletes { DELETE } else { WRITE });
+        if row.record.value.is_none() {
+            return write_tombstone_key(self, fields, row, out);
+        }
+        // A record that deletes often has nothing for the other columns to be computed from.
+        write_columns(self, row, deletes, out)
+    }
+
+    /// Whether a tombstone deletes a row. A condition on fields alone, such as `after IS NULL`, is not about tombstones,
+    /// which pass every filter and so may belong to another table.
+    fn takes_tombstone(&self, record: &Record<'_>) -> bool {
+        let row = Row { record, slots: &Slots::default() };
+        let condition = self.delete_when.as_ref().filter(|condition| condition.reads().whole_value);
+        condition.is_some_and(|condition| condition.test(row).unwrap_or(true))
+    }
+
+    fn show(&self, row: &SinkRow<'_>, out: &mut Vec<u8>) {
+        let (before, after) = if row.deletes() { (r#"{"semel.delete":"#, "}") } else { ("", "") };
+        out.extend_from_slice(before.as_bytes());
+        out.extend_from_slice(values(row, &mut Vec::new()).trim_ascii());
+        out.extend_from_slice(after.as_bytes());
+    }
+}
+
+#[inline]
+fn write_columns(sink: &PostgresSink, row: Row<'_>, key_only: bool, out: &mut Vec<u8>) -> Result<(), Bad> {
+    if sink.columns.is_empty() {
+        return Ok(());
+    }
+    out.push(b'{');
+    for (name, expr) in sink.columns.iter().filter(|(name, _)| !key_only || sink.primary_key.contains(name)) {
+        let value = expr.eval(row)?;
+        if !(value.is_null() && is_missing(expr, row)) {
+            write_member(name, &value, out);
+        }
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+fn write_member(name: &str, value: &Value<'_>, object: &mut Vec<u8>) {
+    if object.last() != Some(&b'{') {
+        object.push(b',');
+    }
+    json::write_string(name, object);
+    object.push(b':');
+    value.write_json(object);
+}
+
+/// Writes the primary key of a record that has no fields. Its Kafka key stands in for them.
+#[cold]
+fn write_tombstone_key(sink: &PostgresSink, fields: &Fields, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Bad> {
+    let expr_of = |column: &str| sink.columns.iter().find(|(name, _)| name == column).map(|(_, expr)| expr);
+    let names_of = |column: &String| match expr_of(column) {
+        Some(expr) => expr.as_path().and_then(|mut path| path.pop()).map_or_else(|| expr.roots(), |name| vec![name]),
+        None => vec![column.clone()],
+    };
+    let object = key_as_object(row.record, &sink.primary_key.iter().flat_map(names_of).collect::<Vec<_>>());
+    let (record, mut slots) = (row.record.with_value(&object, Format::Json), Slots::default());
+    fields.scan(&object, Format::Json, &mut slots).map_err(|error| Bad(Reason::Decode, error.to_string()))?;
+    out.push(b'{');
+    for column in &sink.primary_key {
+        let member = |name: &str| member_for_column(&object, name).map(Value::from_json);
+        let value = match expr_of(column) {
+            Some(expr) if expr.roots().iter().all(|root| json::member(&object, root).is_some()) => {
+                Some(expr.eval(Row { record: &record, slots: &slots })?).filter(|value| !value.is_null())
+            }
+            // A key has the `id` of a value's `after.id` at its top.
+            Some(expr) => expr.as_path().and_then(|path| member(path.last()?).or_else(|| member(column))),
+            None => member(column),
+        };
+        let why = || format!("the tombstone's Kafka key does not give the key column {}", quoted(column));
+        let fix = "set the source's `key_format`, or compute the column from kafka_key() in `columns`";
+        write_member(column, &value.ok_or_else(|| Bad(Reason::Sink, format!("{}; {fix}", why())))?, out);
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+/// A Kafka key as a JSON object. A key that is no object is the value of the one field that is `needed`, and is of no
+/// use where more are.
+fn key_as_object(record: &Record<'_>, needed: &[String]) -> Vec<u8> {
+    let (mut key, mut format) = (record.key, record.key_format);
+    let json = key.and_then(|key| if validate(key, Format::Json).is_ok() { Some(key) } else { behind_prefix(key) });
+    if let Some(whole) = json.filter(|json| json::is_object(json)) {
+        // Kafka Connect's JSON has the key's schema beside it.
+        let payload = json::member(whole, "schema").and(json::member(whole, "payload")).unwrap_or(whole);
+        if json::is_object(payload) {
+            return payload.to_vec();
+        }
+        (key, format) = (Some(payload), Format::Json);
+    }
+    let mut object = b"{".to_vec();
+    if let (Some(key), [name]) = (key.filter(|key| validate(key, format).is_ok()), needed) {
+        write_member(name, &fields::read(key, format), &mut object);
+    }
+    object.push(b'}');
+    object
+}
+
+/// The JSON text of the member that a column is filled from: the one spelt the same, or else in another case.
+pub fn member_for_column<'a>(object: &'a [u8], column: &str) -> Option<&'a [u8]> {
+    let folded = || json::members(object).find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, raw)| raw);
+    json::member(object, column).or_else(folded)
+}
+
+/// Whether the expression only names a field, and the record lacks that field.
+fn is_missing(expr: &Expr, row: Row<'_>) -> bool {
+    let value = row.record.value.filter(|_| row.record.format == Format::Json).unwrap_or_default();
+    expr.as_path().is_some_and(|path| path.iter().try_fold(value, |object, name| json::member(object, name)).is_none())
+}
+
+/// The row's values by name, as JSON. It is an object unless the record is not one.
+#[inline]
+pub fn values<'a>(row: &SinkRow<'a>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    if row.payload.len() > 1 { &row.payload[1..] } else { json_of(&row.record, scratch) }
+}

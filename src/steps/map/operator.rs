@@ -1,0 +1,94 @@
+//! `map`: a new value for each record.
+
+use super::{Map, MapBase};
+use crate::config::FieldPath;
+use crate::expr::{Expr, Row};
+use crate::format::edit::Edits;
+use crate::model::notice::Notice;
+use crate::model::record::Format;
+use crate::model::value::Value;
+use crate::steps::operator::{Output, StepError, Transform};
+use crate::steps::result::{edit, json_of};
+
+pub struct MapOperator<'p> {
+    plan: &'p Map,
+    select: Assignments<'p>,
+    set: Assignments<'p>,
+    base: Vec<u8>,
+    value: Vec<u8>,
+}
+
+/// Fields to set from expressions.
+#[derive(Default)]
+struct Assignments<'p> {
+    fields: &'p [(FieldPath, Expr)],
+    edits: Edits,
+    texts: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl<'p> Assignments<'p> {
+    fn new(fields: &'p [(FieldPath, Expr)]) -> Self {
+        let mut edits = Edits::default();
+        fields.iter().enumerate().for_each(|(index, (path, _))| edits.set(path, index));
+        Self { fields, edits, ..Self::default() }
+    }
+
+    fn apply(&mut self, row: Row<'_>, base: &[u8], out: &mut Vec<u8>) -> Result<(), StepError> {
+        self.texts.clear();
+        self.ends.clear();
+        for (_, expr) in self.fields {
+            expr.eval(row)?.write_json(&mut self.texts);
+            self.ends.push(self.texts.len());
+        }
+        edit(&self.edits, base, &self.texts, &self.ends, out)
+    }
+}
+
+impl<'p> MapOperator<'p> {
+    pub fn new(plan: &'p Map) -> Self {
+        let select = match &plan.base {
+            MapBase::Select(fields) => Assignments::new(fields),
+            MapBase::Input | MapBase::Value(_) => Assignments::default(),
+        };
+        let mut set = Assignments::new(&plan.set);
+        plan.drop.iter().for_each(|path| set.edits.remove(path));
+        Self { plan, select, set, base: Vec::new(), value: Vec::new() }
+    }
+}
+
+impl Transform for MapOperator<'_> {
+    fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError> {
+        let edits = !(self.plan.set.is_empty() && self.plan.drop.is_empty());
+        let mut value = match &self.plan.base {
+            MapBase::Input => json_of(row.record, &mut self.base),
+            MapBase::Select(_) => {
+                self.select.apply(row, b"{}", &mut self.base)?;
+                &self.base
+            }
+            MapBase::Value(expr) => {
+                self.base.clear();
+                match expr.eval(row)? {
+                    Value::Bytes(bytes) if !edits => {
+                        out.emit(&row.record.with_value(&bytes, Format::Bytes));
+                        return Ok(());
+                    }
+                    value => value.write_json(&mut self.base),
+                }
+                &self.base
+            }
+        };
+        if edits {
+            self.set.apply(row, value, &mut self.value)?;
+            value = &self.value;
+        }
+        out.emit(&row.record.with_value(value, Format::Json));
+        Ok(())
+    }
+
+    fn inspect(&self, row: Row<'_>, _: &mut dyn Output) -> Vec<Notice> {
+        let whole = if let MapBase::Value(expr) = &self.plan.base { Some(expr) } else { None };
+        let fields = self.select.fields.iter().chain(self.set.fields).map(|(_, expr)| expr);
+        fields.chain(whole).filter_map(|expr| expr.inspect(row)).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! How the engine drives a step.
+//!
+//! A step that keeps no state is a [`Transform`]. A keyed step has two halves. Its [`PreShuffle`] runs where a record
+//! arrives: it judges lateness, evaluates every expression, and writes what the other half needs. Its
+//! [`KeyedOperator`] runs in the task that owns the key, and holds the state. Between them lies a shuffle topic, or
+//! nothing if the step runs in place.
+
+use std::fmt::Display;
+
+use super::lookup::operator::Table;
+use crate::expr::{EvalError, Row};
+use crate::model::event_time::Watermark;
+use crate::model::notice::Notice;
+use crate::model::record::{Format, Record};
+use crate::model::wire::Malformed;
+use crate::state::Store;
+
+/// A step's place in its plan.
+pub type StepId = usize;
+
+/// Which input of a join a record came by. Every other record comes by `Left`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+/// What an operator may need beside its spec.
+pub struct Context<'p> {
+    pub name: &'p str,
+    pub id: StepId,
+    /// Keys the hash that ids are stored as.
+    pub salt: [u64; 2],
+    /// That of the source whose rows it looks up.
+    pub table_key_format: Option<Format>,
+}
+
+pub enum StepOperator<'p> {
+    Transform(Box<dyn Transform + 'p>),
+    Keyed(Box<dyn PreShuffle + 'p>, Box<dyn KeyedOperator + 'p>),
+}
+
+/// Why a step did not finish with a record. A late or bad record has changed no state.
+#[derive(Debug)]
+pub enum StepError {
+    Late,
+    Bad(EvalError),
+    /// Stored state or a shuffle record could not be read. That is not the record's fault, and it stops the pipeline.
+    Malformed,
+    /// The transaction has no room for more. The step gets the record again, with this cursor, before any other.
+    OutputFull(Vec<u8>),
+}
+
+impl From<EvalError> for StepError {
+    fn from(error: EvalError) -> Self {
+        Self::Bad(error)
+    }
+}
+
+impl From<Malformed> for StepError {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+/// Where a step puts its results.
+pub trait Output {
+    /// Sends on a record whose fields are already found.
+    fn pass(&mut self, row: Row<'_>);
+    /// Sends on a record whose fields are not.
+    fn emit(&mut self, record: &Record<'_>);
+    /// Sets aside a result that could not be computed.
+    fn reject(&mut self, record: &Record<'_>, error: &dyn Display);
+    fn count_filtered(&mut self);
+    fn count_repeated(&mut self);
+    /// Counts work that may write nothing against the transaction, which must also end in time.
+    fn charge(&mut self, bytes: usize);
+    /// Whether the transaction, with the changes to `store`, is as large as it should get. Timers then wait.
+    fn is_full(&mut self, store: &mut Store) -> bool;
+    /// Whether the step must stop even in the middle of a record, and give no further result.
+    fn must_suspend(&self) -> bool;
+    fn table(&mut self, step: StepId) -> &mut Table;
+}
+
+/// Where a pre-shuffle half puts what its keyed operator needs.
+pub trait ShuffleWriter {
+    /// Equal `route`s reach the same task.
+    fn write(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>);
+    /// Passes this half's watermark to the keyed operator. Every record taken so far must have been written.
+    fn forward_watermark(&mut self);
+    /// Whether [`Self::forward_watermark`] would close a window with this end that is still open.
+    fn would_close(&self, end: i64) -> bool;
+    /// Whether the keyed operator may already be past this task's watermark, as for a partition that was just added.
+    /// It must then get each record too, to set aside those that come too late.
+    fn is_catching_up(&self) -> bool;
+}
+
+pub trait Transform {
+    fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError>;
+
+    /// Goes on from the cursor of a [`StepError::OutputFull`].
+    fn resume(&mut self, row: Row<'_>, _cursor: &[u8], out: &mut dyn Output) -> Result<(), StepError> {
+        self.apply(row, out)
+    }
+
+    /// Looks for types that mislead. Only a sample of the records comes here, so it need not be fast.
+    fn inspect(&self, row: Row<'_>, out: &mut dyn Output) -> Vec<Notice>;
+}
+
+pub trait PreShuffle {
+    fn take(&mut self, side: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError>;
+
+    /// As [`Transform::inspect`].
+    fn inspect(&self, side: Side, row: Row<'_>) -> Vec<Notice>;
+
+    /// Whether records were taken that are not sent yet. The watermark waits behind them.
+    fn is_holding(&self) -> bool {
+        false
+    }
+
+    fn flush(&mut self, _writer: &mut dyn ShuffleWriter) {}
+}
+
+/// Whatever must outlive a commit goes in the store. A keyed operator's own fields are scratch space and hints.
+pub trait KeyedOperator {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError>;
+
+    /// Tells the store which rows a shuffle record that is about to come will use.
+    fn prefetch(&self, _payload: &[u8], _store: &mut Store) {}
+
+    /// Does what is due at `watermark`, and says whether it got through all of it before the transaction was full.
+    /// It is called before the first shuffle record, whenever the watermark moves, and before each commit.
+    fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed>;
+
+    /// Gives the results that wait for a commit, and says whether all of them fitted. The store remembers the rest.
+    fn flush(&mut self, _store: &mut Store, _out: &mut dyn Output) -> Result<bool, Malformed> {
+        Ok(true)
+    }
+
+    /// No result still to come is behind this watermark.
+    fn output_watermark(&self) -> Watermark;
+
+    /// The watermark at which something may next come out.
+    fn next_due(&self) -> Option<i64> {
+        None
+    }
+}
+
+/// What a pre-shuffle half wrote.
+#[derive(Clone, Copy)]
+pub struct ShuffleRecord<'a> {
+    pub payload: &'a [u8],
+    pub record: Option<&'a Record<'a>>,
+    /// That of a [`StepError::OutputFull`], if the step has begun with this record before.
+    pub cursor: Option<&'a [u8]>,
+}
+
+/// What one of many results of a record costs a transaction, even if a later step drops the result.
+pub(super) fn fan_out_cost(result: &[u8]) -> usize {
+    8 + result.len() / 16
+}
+
+/// Which task a key belongs to. State is stored by it, so it can never change.
+pub(super) fn route(key: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(key)
+}
