@@ -38,7 +38,8 @@ impl<'p> FlowControl<'p> {
         }
         let Workload { open, tasks, local_shuffle, blocks } = work;
         let ends_time = orders.run.as_ref().is_some_and(|run| run.drain) && blocks.halted().is_none();
-        for task in tasks.running_mut() {
+        // Later stages go first, so that a large fan-out does not take all the room from the tasks that read it.
+        for task in tasks.running_mut().rev() {
             if task.engine.is_behind() {
                 let Enlisted { task, env } = open.enlist(task);
                 task.engine.resume(env);

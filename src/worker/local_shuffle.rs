@@ -67,7 +67,11 @@ impl LocalShuffle {
         let (Topic::Input(stage), Some(partition)) = (message.topic, message.partition) else { return false };
         let id = TaskId { stage, partition };
         let Some(end) = self.ends.get_mut(&id) else { return false };
-        if !(is_allowed && tasks.running(id).is_some_and(|task| task.wants_input() && has_read(task, *end))) {
+        if !(is_allowed
+            && tasks
+                .running(id)
+                .is_some_and(|task| task.wants_input() && !task.engine.is_blocked() && has_read(task, *end)))
+        {
             *end = None;
             return false;
         }

@@ -122,7 +122,7 @@ impl<'p> ActiveTask<'p> {
     pub fn follow(&mut self, orders: &Orders, fetcher: &mut impl Fetcher) -> Result<(), Fault> {
         self.catch_up_after_edit();
         // Dead letters come first, since newer records would make more of them late.
-        self.input.is_wanted = !self.engine.is_stopped() && !self.is_replaying(orders);
+        self.input.is_wanted = !self.engine.is_stopped() && !self.engine.is_blocked() && !self.is_replaying(orders);
         if self.pipeline.is_source(self.id) {
             let end = orders.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.pipeline.plan, self.id));
             // The task has dropped any messages past the old end, so the fetcher must go back for them.

@@ -123,7 +123,7 @@ impl<'p> TaskSet<'p> {
         in_state!(self.0.get(&id), Claiming(task) | Ready(task) | Running(task) => &**task).next()
     }
 
-    pub fn running_mut(&mut self) -> impl Iterator<Item = &mut ActiveTask<'p>> {
+    pub fn running_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut ActiveTask<'p>> {
         in_state!(self.0.values_mut(), Running(task) => &mut **task)
     }
 

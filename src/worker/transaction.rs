@@ -146,6 +146,11 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
             }
             self.send(work)?;
         }
+        // A limit that turned a record down may have been raised since it was read.
+        let limits = &mut work.open.env.limits;
+        if limits.need_refresh && limits.learn(self.producer.limits()?) {
+            return Err(Fault::Abort("the limits of a topic have changed".into()));
+        }
         Ok(Flushed(work.open.tasks.iter().copied().collect()))
     }
 
@@ -218,6 +223,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
                 wait.keep_waiting()?;
             }
             let refused = self.sink(sink).write(work.tasks[task].owner(sink), rows, &mut wait)?;
+            work.tasks[task].engine.count_left_out(sink, self.sink(sink).take_left_out(), &mut work.open.env);
             refusals.entry((sink, task)).or_default().extend(refused.into_iter().map(|(row, why)| (first + row, why)));
             Ok(())
         })?;
@@ -300,9 +306,10 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
             Self::check(work)?;
             let Workload { open, tasks, local_shuffle, .. } = work;
             let Env { batch, limits, .. } = &mut open.env;
+            // The isolator sends outputs one at a time, and only a task that reads a topic can be made that slow.
+            let may_skip_topic = !self.isolator.is_searching() && !batch.must_suspend();
             batch.drain(|message| {
-                // The isolator sends outputs one at a time, and only a task that reads a topic can be made that slow.
-                if local_shuffle.offer(message, tasks, !self.isolator.is_searching()) {
+                if local_shuffle.offer(message, tasks, may_skip_topic) {
                     return Ok(());
                 }
                 self.producer_state = ProducerState::InTransaction;

@@ -56,3 +56,19 @@ fn too_many_headers_make_a_dead_letter() {
     pipeline.run(&["--until-end"]).expect_exit(0);
     assert_eq!(shape(&output), [(json!(3), 100_000), (json!(2), 100_000)]);
 }
+
+#[test]
+fn a_record_too_large_for_its_topic_is_replayed_once_the_limit_is_raised_with_no_restart() {
+    let (kafka, (pipeline, input, output)) = (Kafka::shared(), copy(""));
+    let large = json!(noise((16 << 20) - 2));
+    kafka.produce(&input, [large.clone()]);
+    let mut semel = pipeline.run(&[]);
+    semel.wait_until("the topics", || kafka.topics().contains(&pipeline.dead_letter_topic()));
+    let letter = kafka.read_at_least(&pipeline.dead_letter_topic(), 1).remove(0);
+    assert!(letter.header("semel.error").unwrap().contains("max.message.bytes"));
+    assert!(letter.value.is_some() && letter.json() == large);
+    kafka.alter_config(&output, &[("max.message.bytes", "17000000")]);
+    pipeline.semel(&["dead-letters", "replay"], &[], &[]).expect_exit(0);
+    assert!(kafka.read_json(&output) == [large]);
+    semel.terminate().expect_exit(0);
+}
