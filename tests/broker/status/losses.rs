@@ -1,7 +1,7 @@
-//! Steps that pass on nothing.
+//! Pipelines that run, and in which some component passes on nothing.
 
 use super::{Served, command_json, finding, metric, sale, sales};
-use crate::kit::{Kafka, Pipeline};
+use crate::kit::{Kafka, Pipeline, unique};
 
 #[test]
 fn a_step_that_begins_to_lose_nearly_every_record_is_named_until_records_pass_again() {
@@ -42,4 +42,27 @@ fn a_branch_that_has_passed_no_record_does_not_speak_for_the_pipeline() {
     let pipeline = Pipeline::new(kafka, &body);
     let status = Served::start(&pipeline).status("a record", |status| finding(status, "written").is_some());
     assert_eq!(status["output"]["headline"], "large has passed no record yet");
+}
+
+#[test]
+fn of_two_processes_only_the_one_with_a_held_task_is_unready() {
+    let (kafka, output) = (Kafka::shared(), unique("out"));
+    let input = kafka.topic("in", 2);
+    kafka.create_topic(&output, 1, &[("cleanup.policy", "compact")]);
+    let body =
+        format!("sources.in.topic = '{input}'\nsinks.out = {{ type = 'kafka', input = 'in', topic = '{output}' }}");
+    let pipeline = Pipeline::new(kafka, &body);
+    let mut both = [Served::start(&pipeline), Served::start(&pipeline)];
+    for served in &mut both {
+        served.wait_for_metric("semel_tasks", r#"activity="working""#, 1.0);
+        served.wait("the other's task to count as owned", "/readyz", |code, _| code == 200);
+    }
+    // A compacted topic takes no record without a key.
+    kafka.produce(&input, (0..100).map(|id| sale(1, id, "00:00", 1)));
+    both.sort_by_key(|served| served.get("/status").1.contains(r#""name": "in/1""#));
+    let [well, held] = &mut both;
+    held.wait("the hold", "/readyz", |code, why| code == 503 && why.contains("task in/1 is held at offset 0"));
+    held.wait_for_metric("semel_task_held_offset", r#"partition="1",kind="sink",component="out""#, 0.0);
+    well.status("the other's hold", |status| status["tasks"][1]["blocked"]["cause"] == "held");
+    assert_eq!(well.get("/readyz").0, 200);
 }
