@@ -31,6 +31,11 @@ impl<'p> Encoder<'p> {
     pub(super) fn take(&mut self, row: Row<'_>, component: &mut Component<'_>, env: &mut Env) {
         self.payload.clear();
         if let Err(Bad(reason, error)) = self.sink.encode(&component.plan.fields, row, &mut self.payload) {
+            self.payload.clear();
+            if self.sink.encode_set_aside(row, &mut self.payload) {
+                let size = env.batch.rows.push(self.id, &self.payload, row.record);
+                env.batch.charge(size);
+            }
             return component.set_aside(row.record, reason, &error, env);
         }
         let size = env.batch.rows.push(self.id, &self.payload, row.record);

@@ -160,7 +160,12 @@ impl<'p> Offline<'p> {
         })?;
         for (sink, task) in batch.rows.writers() {
             results.writer(task);
-            batch.rows.of(sink, task).iter().try_for_each(|row| results.row(sink, row))?;
+            batch
+                .rows
+                .of(sink, task)
+                .iter()
+                .filter(|row| !row.is_set_aside())
+                .try_for_each(|row| results.row(sink, row))?;
         }
         let stop = batch.stop.take();
         batch.reset();

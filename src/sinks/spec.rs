@@ -65,6 +65,10 @@ pub enum Destination<'s> {
 /// A payload is never stored: an outbox holds records, so an edit to a sink applies to those still waiting.
 pub trait RowEncoder {
     fn encode(&self, fields: &Fields, row: Row<'_>, payload: &mut Vec<u8>) -> Result<(), Bad>;
+    /// For a record that `encode` failed on, writes a payload that starts with [`SET_ASIDE`] if the sink should hear of it.
+    fn encode_set_aside(&self, _row: Row<'_>, _payload: &mut Vec<u8>) -> bool {
+        false
+    }
     /// Whether it makes a row of this tombstone.
     fn takes_tombstone(&self, record: &Record<'_>) -> bool;
     /// Appends a row as JSON, as `semel try` shows it.
@@ -108,9 +112,16 @@ pub struct FirstTry {
 
 /// A sink whose rows can delete starts the payload of such a row with this byte.
 pub const DELETE: u8 = 1;
+/// The first byte of a payload that is nothing to write, and only tells the sink of a dead letter.
+pub const SET_ASIDE: u8 = 2;
 
 impl SinkRow<'_> {
     pub fn deletes(&self) -> bool {
         self.payload.first() == Some(&DELETE)
+    }
+
+    #[inline]
+    pub fn is_set_aside(&self) -> bool {
+        self.payload.first() == Some(&SET_ASIDE)
     }
 }

@@ -118,14 +118,15 @@ impl<'p> Blocks<'p> {
         // A replayed dead letter has been refused before, so a second refusal is no sign of an outage.
         let counts = |row: &SinkRow<'_>| row.replay.is_none() && !orders.released.covers(plan, id, row.position);
         let counted = refused.iter().enumerate().filter(|(_, (index, _))| !plan.halt && counts(&rows[*index]));
+        let set_aside: Vec<_> = (0..rows.len()).filter(|&index| rows[index].is_set_aside()).collect();
         let counted = counted.map(|(earlier, (index, why))| Refused {
             position: rows[*index].position,
-            accepted_before: (index - earlier) as u64,
+            accepted_before: (index - earlier - set_aside.partition_point(|at| at < index)) as u64,
             why,
             is_outage: false,
         });
         let gate = Gate { component: plan.component(Role::Sink(sink)), is_outside: true };
-        self.holds.judge(id, gate, (rows.len() - refused.len()) as u64, counted);
+        self.holds.judge(id, gate, (rows.len() - refused.len() - set_aside.len()) as u64, counted);
         !self.holds.has_found_outage()
     }
 

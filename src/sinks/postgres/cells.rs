@@ -150,7 +150,7 @@ impl<'p> Converter<'p> {
         }
         let name = json::read_string(quoted_name);
         let column = table::find(&table.columns, &name).map(|index| (index, table.columns[index].name == name));
-        let left_out = (column.is_none() && !self.config.is_delete_flag(&name)).then(|| self.counter_of(table, &name));
+        let left_out = (column.is_none() && !self.config.is_delete_flag(&name)).then(|| self.counter_of(&name));
         if place == self.matches.len() {
             self.matches.push(Match::default());
         }
@@ -162,12 +162,11 @@ impl<'p> Converter<'p> {
 
     /// Where a field with no column is counted. Past the limit, the names share one count.
     #[cold]
-    fn counter_of(&mut self, table: &Table, name: &str) -> usize {
+    fn counter_of(&mut self, name: &str) -> usize {
         let find = |name: &str| self.left_out.iter().position(|(known, _)| known == name);
         let name = Some(quoted(name)).filter(|name| self.left_out.len() < MAX_NOTED_FIELDS || find(name).is_some());
         let name = name.unwrap_or_else(|| "further fields".into());
         find(&name).unwrap_or_else(|| {
-            tracing::warn!("{} has no column for {name}, so those values are not written", table.name);
             self.left_out.push((name, 0));
             self.left_out.len() - 1
         })

@@ -153,7 +153,7 @@ impl<'p> Notes<'p> {
     pub fn record(&mut self, table: &Table, rows: &[SinkRow<'_>], due: &[usize], refused: &[Refusal]) {
         for &index in due.iter().take_while(|_| !table.key.is_empty()) {
             let row = &rows[index];
-            let is_written = refused.binary_search_by_key(&index, |(index, _)| *index).is_err();
+            let is_written = !row.is_set_aside() && refused.binary_search_by_key(&index, |(index, _)| *index).is_err();
             if is_written && self.waiting.is_empty() {
                 continue;
             }

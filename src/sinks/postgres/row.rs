@@ -9,7 +9,7 @@ use crate::format::validate;
 use crate::model::json;
 use crate::model::record::{Format, Reason, Record};
 use crate::model::value::Value;
-use crate::sinks::spec::{Bad, DELETE, RowEncoder, SinkRow};
+use crate::sinks::spec::{Bad, DELETE, RowEncoder, SET_ASIDE, SinkRow};
 use crate::steps::json_of;
 
 const WRITE: u8 = 0;
@@ -23,6 +23,12 @@ impl RowEncoder for PostgresSink {
         }
         // A record that deletes often has nothing for the other columns to be computed from.
         write_columns(self, row, deletes, out)
+    }
+
+    /// Gives the record's key, so that the sink can tell when a newer row overtakes the dead letter.
+    fn encode_set_aside(&self, row: Row<'_>, out: &mut Vec<u8>) -> bool {
+        out.push(SET_ASIDE);
+        !self.primary_key.is_empty() && row.record.value.is_some() && write_columns(self, row, true, out).is_ok()
     }
 
     /// Whether a tombstone deletes a row. A condition on fields alone, such as `after IS NULL`, is not about tombstones,

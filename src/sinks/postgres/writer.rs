@@ -92,7 +92,7 @@ impl<'p> Writer<'p> {
         pulse: &mut Pulse<'_>,
     ) -> Result<Vec<Refusal>, Trouble> {
         let Self { table, converter, grids: [grid, next], statements, .. } = self;
-        let results = indexes.iter().map(|&index| (index, &rows[index]));
+        let results = indexes.iter().map(|&index| (index, &rows[index])).filter(|(_, row)| !row.is_set_aside());
         let (mut refusals, mut unconverted) = (Vec::new(), results.peekable());
         grid.clear(table);
         while unconverted.peek().is_some() || !grid.rows.is_empty() {

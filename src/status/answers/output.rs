@@ -40,6 +40,11 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
         for notice in &component.notices {
             found.add(Level::Notice, "notice", "Worth a look", format!("{}: {notice}.", component.id));
         }
+        if component.counts.left_out > 0 {
+            let values = counted(component.counts.left_out, "value");
+            let message = format!("{} has left out {values} that its table had no column for.", component.name);
+            found.add(Level::Notice, "left_out", "Fields are left out", message);
+        }
         dead_end(component, is_only_branch, found);
         if let Some((due, holder)) = component.next_due.zip(component.held_by.as_ref()) {
             // Once results flow, an open window is only the next of them.

@@ -51,7 +51,7 @@ fn a_replayed_dead_letter_never_undoes_a_newer_row() {
     send(&[(1, 101), (1, 1), (2, 102), (3, 103), (4, 4), (4, 104), (5, 105), (5, 205), (6, 206), (6, 106)]);
     pipeline.run(&["--until-end"]).expect_exit(0);
     // An expression sets 50 aside, before the table sees it.
-    send(&[(2, 2), (3, 0), (8, 8), (8, 50)]);
+    send(&[(2, 2), (3, 0), (7, 50), (7, 7), (8, 8), (8, 50)]);
     pipeline.run(&["--until-end"]).expect_exit(0);
     let mended = sinks.replace(" + 0 / (n - 50)", "");
     pipeline.rewrite(kafka, &format!("sources.in.topic = '{topic}'\n{mended}"));
@@ -65,7 +65,7 @@ fn a_replayed_dead_letter_never_undoes_a_newer_row() {
         replay(&pipeline);
         for table in &tables {
             let found = rows(postgres, &format!("select * from {table} order by id"));
-            assert_eq!(found, ["1|1", "2|2", "4|104", fifth, "6|106", "8|50"], "{table} below {limit}");
+            assert_eq!(found, ["1|1", "2|2", "4|104", fifth, "6|106", "7|7", "8|50"], "{table} below {limit}");
         }
     }
 }
@@ -99,6 +99,19 @@ fn refused_results_of_windows_and_totals_are_replayed_once() {
             assert_eq!(rows(postgres, &format!("select * from {table} order by g")), wanted, "{table}");
         }
     }
+}
+
+#[test]
+fn rows_among_thousands_that_are_refused_land_in_order() {
+    let (kafka, postgres) = (Kafka::shared(), Postgres::shared());
+    let (topic, table) =
+        (kafka.topic("dense", 1), create_table(postgres, "id int primary key, n int check (n % 5 = 0)"));
+    kafka.produce(&topic, (0..3_000).map(|n| json!({ "id": n % 3, "n": n })));
+    let pipeline = pipeline(kafka, &topic, &(postgres_sink(postgres, &table, "two_phase") + "primary_key = 'id'"));
+    pipeline.run(&["--until-end"]).expect_exit(0);
+    assert_eq!(rows(postgres, &format!("select * from {table} order by id")), ["0|2985", "1|2995", "2|2990"]);
+    let offsets: Vec<_> = refused(kafka, &pipeline, &table).into_iter().map(|(offset, _)| offset).collect();
+    assert_eq!(offsets, (0..3_000).filter(|n| n % 5 != 0).collect::<Vec<_>>());
 }
 
 #[test]
@@ -138,6 +151,15 @@ fn a_field_with_no_column_is_counted_and_named() {
     let pipeline = pipeline(kafka, &topic, &rest);
     let said = pipeline.semel(&["check"], &["--connect"], &[]).expect_exit(0).stderr();
     assert!(said.contains("no column for the field \"twice\"") && !said.contains("\"gone\""), "{said}");
+    kafka.produce(&topic, numbered(0..3, 1));
+    pipeline.run(&["--until-end"]).expect_exit(0);
+    let mut status = pipeline.semel(&["status"], &[], &[]);
+    status.wait(crate::kit::PATIENCE);
+    let said = status.stdout().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        said.contains("no column for \"twice\"") && said.contains("left out 3 values") && !said.contains("\"gone\""),
+        "{said}"
+    );
 }
 
 #[test]

@@ -108,6 +108,11 @@ fn tls_is_verified_as_the_url_asks() {
         let said = with(host, query).semel(&["check"], &["--connect"], &[]).expect_exit(code).stderr();
         assert_eq!(said.contains("certificate verify failed"), code == 3, "{query}: {said}");
     }
+    for (root, code) in [("server.crt", 0), ("stranger.crt", 3)] {
+        let root = dir.path().join(root);
+        let variables = [("PGSSLMODE", "verify-full"), ("PGSSLROOTCERT", root.to_str().unwrap())];
+        with("127.0.0.1", "").semel(&["check"], &["--connect"], &variables).expect_exit(code);
+    }
     kafka.produce(&topic, numbered(0..1, 1));
     with("127.0.0.1", "sslmode=verify-full&sslrootcert=DIR/server.crt").run(&["--until-end"]).expect_exit(0);
     assert_eq!(postgres.sql(&format!("select * from {table}")), [["0", "t"]]);
