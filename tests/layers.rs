@@ -1,5 +1,6 @@
 //! Imports point down the layers, and the core does no I/O.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -146,4 +147,52 @@ fn a_type_of_step_or_sink_is_named_only_in_its_folder_and_its_list() {
         }
     }
     assert!(report.is_empty(), "\n{report}");
+}
+
+/// The files of `folder` that a file of it names in its imports. A folder within counts as one file.
+fn siblings(source: &Source, folder: &str, files: &BTreeSet<String>) -> Vec<String> {
+    let depth = source.path.iter().rev().take_while(|part| *part != folder).count();
+    let parent = "super::".repeat(depth - usize::from(source.path.ends_with("mod.rs")));
+    let (text, mut found) = (source.code.join(" "), Vec::new());
+    for import in text.split("use ").skip(1).filter_map(|rest| Some(rest.split_once(';')?.0)) {
+        let Some(path) = import.strip_prefix(&format!("crate::{folder}::")).or(import.strip_prefix(&parent)) else {
+            continue;
+        };
+        let mut level = 0;
+        let items = path.strip_prefix('{').unwrap_or(path).split(|c| {
+            level += i32::from(c == '{') - i32::from(c == '}');
+            c == ',' && level == 0
+        });
+        for name in items.filter_map(|item| item.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next()) {
+            // Any other name is one that `mod.rs` defines or exports.
+            let is_file = files.contains(name);
+            found.extend(
+                (is_file || !(parent.is_empty() || name.is_empty())).then(|| if is_file { name } else { "mod" }.into()),
+            );
+        }
+    }
+    found
+}
+
+#[test]
+fn no_files_of_a_folder_import_each_other_in_a_circle() {
+    for folder in ["engine", "worker"] {
+        let sources: Vec<_> = sources().into_iter().filter(|source| source.module == folder).collect();
+        let name = |source: &Source| {
+            let top = source.path.iter().rev().take_while(|part| *part != folder).last().unwrap();
+            top.to_str().unwrap().trim_end_matches(".rs").to_owned()
+        };
+        let files: BTreeSet<_> = sources.iter().map(name).collect();
+        let mut imports: BTreeSet<_> = (sources.iter())
+            .flat_map(|source| siblings(source, folder, &files).into_iter().map(|to| (name(source), to)))
+            .filter(|(from, to)| from != to)
+            .collect();
+        assert!(imports.len() > files.len(), "the imports of {folder} were not found");
+        // An import is on no circle if its target imports nothing, or if nothing imports its source.
+        for _ in &files {
+            let (sources, targets): (BTreeSet<_>, BTreeSet<_>) = imports.iter().cloned().unzip();
+            imports.retain(|(from, to)| sources.contains(to) && targets.contains(from));
+        }
+        assert!(imports.is_empty(), "these imports in src/{folder} make circles: {imports:?}");
+    }
 }

@@ -92,7 +92,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     let outcome = feed(plan, &mut offline, partitions, &mut output);
     drop(progress);
-    offline.env.batch.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for (component, text) in offline.env.batch.notices.sentences() {
+        tracing::warn!("{component}: {text}");
+    }
     output.finish().and(outcome)
 }
 

@@ -95,8 +95,8 @@ pub struct Batch {
     pub rows: Rows,
     pub rejections: Vec<Rejection>,
     pub stop: Option<Stop>,
-    pub warnings: Vec<String>,
-    pub(super) notices: Notices,
+    /// What tasks have noticed since the driver last took this.
+    pub notices: Notices,
     /// The backlog of the task at work. While there is any, nodes only add to it, so that nothing overtakes it.
     pub(super) deferred: Queue,
 }
@@ -111,7 +111,6 @@ impl Batch {
             rows: Rows::default(),
             rejections: Vec::new(),
             stop: None,
-            warnings: Vec::new(),
             notices: Notices::default(),
             deferred: Queue::new(),
         }

@@ -44,8 +44,6 @@ impl Component<'_> {
     pub fn notify(&mut self, notice: Notice, env: &mut Env) {
         if self.notices.insert(notice.clone()) {
             env.batch.notices.add(&self.id, [notice]);
-            let sentences = env.batch.notices.sentences();
-            env.batch.warnings = sentences.iter().map(|(component, text)| format!("{component}: {text}")).collect();
         }
     }
 

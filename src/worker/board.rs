@@ -10,11 +10,13 @@ use super::control::{Released, Run};
 use super::replay::Request;
 use super::status::Reports;
 use crate::engine::TaskId;
+use crate::model::notice::Notices;
 
 #[derive(Default)]
 pub struct Board {
     orders: Mutex<Arc<Orders>>,
     warned: Mutex<BTreeSet<String>>,
+    notices: Mutex<Notices>,
     pub reports: Reports,
 }
 
@@ -71,6 +73,15 @@ impl Board {
 
     pub fn update(&self, change: impl FnOnce(&mut Orders)) {
         change(Arc::make_mut(&mut self.orders.lock()));
+    }
+
+    /// Logs each notice once. Some arise only from what several workers have seen.
+    pub fn log_notices(&self, new: &Notices) {
+        let mut notices = self.notices.lock();
+        notices.merge(new);
+        for (component, text) in notices.sentences() {
+            self.warn_once(format!("{component}: {text}"));
+        }
     }
 
     /// Logs a warning unless some worker already has.

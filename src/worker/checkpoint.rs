@@ -1,52 +1,21 @@
-//! What a task stores about itself: the keys of its state partition, its checkpoint, and the note on its group offset.
+//! What a task stores about itself: its checkpoint, and the note on its group offset.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use super::blocked::Blocked;
 use super::ports::{GroupOffset, LastRead};
 use super::raises::RaisePage;
 use super::replay::Replayed;
 use super::sink::Handle;
+pub use super::state_key::Key;
 use super::surge::Surges;
-use crate::engine::{Position, Progress};
+use crate::engine::Progress;
 use crate::model::event_time::Watermark;
 use crate::state::changelog::Chain;
 
 const VERSION: u32 = 1;
-
-/// A key in a state partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Key<'a> {
-    Checkpoint,
-    /// A store's name, and the number of a segment of its changelog.
-    Segment(&'a str, u64),
-    /// A slot in the ring of [`RaisePage`]s.
-    RaisePage(u64),
-    /// One raise of the watermark, just before this offset. Only semel 0.1 wrote these.
-    Raised(i64),
-}
-
-impl<'a> Key<'a> {
-    pub fn text(self) -> String {
-        match self {
-            Self::Checkpoint => "checkpoint".into(),
-            Self::Segment(store, number) => format!("segment/{store}/{number}"),
-            Self::RaisePage(slot) => format!("raises/{slot}"),
-            Self::Raised(offset) => format!("raised/{offset}"),
-        }
-    }
-
-    pub fn parse(key: &'a [u8]) -> Option<Self> {
-        match std::str::from_utf8(key).ok()?.split('/').collect::<Vec<_>>()[..] {
-            ["checkpoint"] => Some(Self::Checkpoint),
-            ["segment", store, number] => Some(Self::Segment(store, number.parse().ok()?)),
-            ["raises", slot] => Some(Self::RaisePage(slot.parse().ok()?)),
-            ["raised", offset] => Some(Self::Raised(offset.parse().ok()?)),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -85,31 +54,6 @@ pub struct Checkpoint {
     pub blocked: Option<Blocked>,
     #[serde(default, skip_serializing_if = "Surges::is_empty")]
     pub surges: Surges,
-}
-
-/// Why a task does not get past a position.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blocked {
-    /// The source or sink whose refusals hold the task. With none, the task is stuck on a fault that repeats.
-    pub held_by: Option<String>,
-    pub position: Position,
-    /// In milliseconds since the epoch.
-    pub since: i64,
-    /// The latest refusal or fault.
-    pub why: String,
-}
-
-impl Blocked {
-    pub fn describe(&self, task: &str) -> String {
-        let (offset, why) = (self.position.offset, &self.why);
-        match &self.held_by {
-            Some(component) => format!(
-                "task {task} is held at offset {offset}, because {component} refuses its records: {why}\n  fix: mend \
-                 that, and the task goes on by itself; if the records are bad, run `semel dead-letters release FILE`"
-            ),
-            None => format!("task {task} is stuck at offset {offset}, where it fails again and again: {why}"),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 
-use super::checkpoint::Blocked;
+use super::blocked::Blocked;
 use crate::engine::{Position, TaskId};
 use crate::model::event_time::WallTime;
 use crate::model::redact;

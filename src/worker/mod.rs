@@ -5,6 +5,7 @@
 
 mod alignment;
 mod backoff;
+mod blocked;
 mod blocks;
 pub mod board;
 pub mod checkpoint;
@@ -32,6 +33,7 @@ mod restore;
 pub mod schemas;
 pub mod sink;
 mod stall;
+mod state_key;
 pub mod status;
 pub mod surge;
 mod table_copy;

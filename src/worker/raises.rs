@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::Key;
+use super::state_key::Key;
 use crate::model::event_time::Watermark;
 
 const PAGE_RAISES: usize = 32;

@@ -327,8 +327,8 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
 
     /// Fails if the batch holds anything that must not be committed.
     fn check(Workload { open, tasks, blocks, .. }: &mut Workload<'p>) -> Result<(), Fault> {
-        for warning in open.env.batch.warnings.drain(..) {
-            blocks.cx().board.warn_once(warning);
+        if !open.env.batch.notices.is_empty() {
+            blocks.cx().board.log_notices(&std::mem::take(&mut open.env.batch.notices));
         }
         tasks.active_mut().try_for_each(ActiveTask::check_stores)?;
         if let Some(why) = open.table_damage() {

@@ -95,7 +95,7 @@ fn the_log_and_status_name_a_mismatch_that_no_one_task_sees() {
             sinks.out = {{ type = 'kafka', input = ['pairs', 'found'], topic = '{output}' }}"#
         ),
     );
-    let log = pipeline.run(&["--until-end", "--workers", "1"]).expect_exit(0).stderr();
+    let log = pipeline.run(&["--until-end", "--workers", "2"]).expect_exit(0).stderr();
     assert_eq!(kafka.read_json(&output), [json!({"k": 7, "missed": null, "found": 1})]);
     let mut status = pipeline.semel(&["status"], &[], &[]);
     status.wait(crate::kit::PATIENCE);
