@@ -63,7 +63,7 @@ impl<'p> Input<'p> {
             return Ok(());
         }
         let (ticks, enough, mut loaded, mut untaken) =
-            (self.cx.clock.ticks(), if singly { 1 } else { SEND_BYTES }, 0, None);
+            (self.cx.clock.ticks(), if singly { 1 } else { SEND_BYTES }, 0, Vec::new());
         let outcome = fetcher.read(wait, |feed, event| {
             self.was_busy = true;
             loaded += self.give(feed, event, ticks, work);
@@ -72,7 +72,8 @@ impl<'p> Input<'p> {
                     loaded += self.give(feed, event, ticks, work);
                 }
                 let offset = message.origin.offset;
-                untaken = work.open.caches().1.wanted.map(|schema| Untaken { feed, offset, schema });
+                // Tables and inputs are read in turn, so one read can leave a message of each.
+                untaken.extend(work.open.caches().1.wanted.take().map(|schema| Untaken { feed, offset, schema }));
                 // The registry took time, so a commit may be due.
                 return false;
             }
@@ -138,18 +139,20 @@ impl<'p> Input<'p> {
         self.read_again(untaken, &mut work.open, fetcher)
     }
 
-    /// Has the fetcher go back to a message that was not taken.
+    /// Has the fetcher go back to each message that was not taken.
     fn read_again(
         &mut self,
-        untaken: Option<Untaken>,
+        untaken: impl IntoIterator<Item = Untaken>,
         open: &mut Open,
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
-        let Some(Untaken { feed, offset, schema }) = untaken else { return Ok(()) };
-        open.caches().1.wanted = Some(schema);
-        fetcher.stop(feed);
-        // A table outlives an abort, and must not go on with a gap in it.
-        fetcher.start(feed, offset).map_err(|fault| self.tables.invalidate(fault))
+        for Untaken { feed, offset, schema } in untaken {
+            open.caches().1.wanted = Some(schema);
+            fetcher.stop(feed);
+            // A table outlives an abort, and must not go on with a gap in it.
+            fetcher.start(feed, offset).map_err(|fault| self.tables.invalidate(fault))?;
+        }
+        Ok(())
     }
 
     pub fn fit_memory(&mut self, work: &mut Workload<'p>) -> Result<(), Fault> {
