@@ -6,7 +6,7 @@ use super::env::Env;
 use crate::expr::{EvalError, Row};
 use crate::format::decode::Decoding;
 use crate::format::encode::Encoding;
-use crate::model::record::{Format, Headers, Record};
+use crate::model::record::{Format, Headers, Record, SchemaHeaders};
 use crate::model::time::TimeParser;
 use crate::model::value::Value;
 use crate::plan::sink::KafkaSink;
@@ -149,9 +149,13 @@ impl<'p> Encoder<'p> {
                 _ => self.plan.format.unwrap_or(record.written_format()),
             },
         };
+        let for_key = message.headers.without_stale(SchemaHeaders::KEY, || message.key != record.written()[0]);
+        message.headers = for_key.as_deref().map_or(message.headers, Headers);
+        let for_value = message.headers.without_stale(SchemaHeaders::VALUE, || message.value != record.written()[1]);
+        message.headers = for_value.as_deref().map_or(message.headers, Headers);
         if !self.plan.headers.is_empty() {
             self.headers.clear();
-            for (name, value) in record.headers.iter() {
+            for (name, value) in message.headers.iter() {
                 if !self.plan.headers.iter().any(|(set, _)| set.as_bytes() == name) {
                     Headers::push(&mut self.headers, name, value);
                 }

@@ -95,6 +95,18 @@ pub enum Format {
     Bytes,
 }
 
+/// The headers in which serializers name the schema of a key, or of a value.
+#[derive(Clone, Copy)]
+pub struct SchemaHeaders {
+    confluent: &'static [u8],
+    apicurio_prefix: &'static [u8],
+}
+
+impl SchemaHeaders {
+    pub const KEY: Self = Self { confluent: b"__key_schema_id", apicurio_prefix: b"apicurio.key." };
+    pub const VALUE: Self = Self { confluent: b"__value_schema_id", apicurio_prefix: b"apicurio.value." };
+}
+
 /// Kafka headers, packed in order. Names may repeat and need not be UTF-8; values may be null.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Headers<'a>(pub &'a [u8]);
@@ -119,6 +131,21 @@ impl<'a> Headers<'a> {
     pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
         let mut reader = Reader(self.0);
         std::iter::from_fn(move || Some((reader.bytes().ok()?, reader.optional().ok()?)))
+    }
+
+    /// Packs them anew without those that name the schema of one part, if there are any and that part `has_changed`.
+    /// A registry's reader would otherwise read the new bytes with the old schema.
+    #[inline]
+    pub fn without_stale(self, schema: SchemaHeaders, has_changed: impl FnOnce() -> bool) -> Option<Vec<u8>> {
+        let is_stale = |name: &[u8]| name == schema.confluent || name.starts_with(schema.apicurio_prefix);
+        if self.0.is_empty() || !self.iter().any(|(name, _)| is_stale(name)) || !has_changed() {
+            return None;
+        }
+        let mut packed = Vec::new();
+        for (name, value) in self.iter().filter(|(name, _)| !is_stale(name)) {
+            Self::push(&mut packed, name, value);
+        }
+        Some(packed)
     }
 
     /// The value of the last header with this name, as Java's `lastHeader` gives it.

@@ -11,7 +11,7 @@ use super::lookup::operator::Table;
 use crate::expr::{EvalError, Row};
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
-use crate::model::record::{Format, Record};
+use crate::model::record::{Format, Headers, Record, SchemaHeaders};
 use crate::model::wire::Malformed;
 use crate::state::Store;
 
@@ -69,6 +69,15 @@ pub trait Output {
     fn pass(&mut self, row: Row<'_>);
     /// Sends on a record whose fields are not.
     fn emit(&mut self, record: &Record<'_>);
+    /// Emits a record with another value, and without the headers that describe only the old one.
+    #[inline]
+    fn emit_with_value(&mut self, old: &Record<'_>, value: &[u8], format: Format) {
+        let new = old.with_value(value, format);
+        match old.headers.without_stale(SchemaHeaders::VALUE, || old.written()[1] != Some(value)) {
+            None => self.emit(&new),
+            Some(headers) => self.emit(&Record { headers: Headers(&headers), ..new }),
+        }
+    }
     /// Sets aside a result that could not be computed.
     fn reject(&mut self, record: &Record<'_>, error: &dyn Display);
     fn count_filtered(&mut self);

@@ -66,7 +66,7 @@ impl Transform for ExplodeOperator<'_> {
             out.charge(fan_out_cost(&self.value));
             row.record.element.0.clone_into(&mut self.path);
             self.path.extend_from_slice(&index.to_be_bytes());
-            out.emit(&Record { element: ElementPath(&self.path), ..row.record.with_value(&self.value, Format::Json) });
+            out.emit_with_value(&Record { element: ElementPath(&self.path), ..*row.record }, &self.value, Format::Json);
         }
         Ok(())
     }

@@ -125,7 +125,7 @@ impl Transform for LookupOperator<'_> {
         }
         let found = out.table(self.step).row(&self.key).filter(|_| !on.is_null()).unwrap_or(b"null");
         edit(&self.insert, json_of(row.record, &mut self.wrapped), found, &[found.len()], &mut self.value)?;
-        out.emit(&row.record.with_value(&self.value, Format::Json));
+        out.emit_with_value(row.record, &self.value, Format::Json);
         Ok(())
     }
 

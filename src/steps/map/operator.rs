@@ -70,7 +70,7 @@ impl Transform for MapOperator<'_> {
                 self.base.clear();
                 match expr.eval(row)? {
                     Value::Bytes(bytes) if !edits => {
-                        out.emit(&row.record.with_value(&bytes, Format::Bytes));
+                        out.emit_with_value(row.record, &bytes, Format::Bytes);
                         return Ok(());
                     }
                     value => value.write_json(&mut self.base),
@@ -82,7 +82,7 @@ impl Transform for MapOperator<'_> {
             self.set.apply(row, value, &mut self.value)?;
             value = &self.value;
         }
-        out.emit(&row.record.with_value(value, Format::Json));
+        out.emit_with_value(row.record, value, Format::Json);
         Ok(())
     }
 

@@ -121,7 +121,7 @@ impl KeyedOperator for TrailingOperator<'_> {
             let start = time - time.rem_euclid(width);
             self.cell.update(CELL, SetKey(group, &[width, start]), &partial, start + width - 1, store)?;
         }
-        out.emit(&record.with_value(value, Format::Json));
+        out.emit_with_value(record, value, Format::Json);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ mod exchange;
 mod faults;
 mod holds;
 mod registry;
+mod schema_headers;
 mod times;
 
 use std::process::Command;
