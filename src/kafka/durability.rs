@@ -7,6 +7,9 @@ use super::topics::{self, Use};
 use crate::config::wording::counted;
 use crate::plan::Plan;
 
+/// No batch on an internal topic is larger. A refused one could not be set aside, and would abort on every replay.
+const INTERNAL_MESSAGE_BYTES: usize = 800_000;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     pub topic: String,
@@ -133,6 +136,15 @@ impl Judge<'_> {
                     format!("set {name}={value}"),
                 );
             }
+        }
+        if matches!(self.used, Use::Control | Use::Shuffle | Use::State(_))
+            && let Some(limit) = setting(topics::MAX_MESSAGE_BYTES).and_then(|limit| limit.parse::<usize>().ok())
+            && limit < INTERNAL_MESSAGE_BYTES
+        {
+            self.refuse(
+                format!("has max.message.bytes={limit}, which is too little for what semel writes there"),
+                format!("set max.message.bytes to {INTERNAL_MESSAGE_BYTES} or more"),
+            );
         }
         if self.used == Use::DeadLetters && setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
             self.refuse("is compacted, so a dead letter would replace another".into(), "set cleanup.policy=delete");

@@ -140,7 +140,7 @@ fn a_checkpoint_older_than_the_groups_offset_is_refused_and_the_advice_works() {
     let mut older = last.json();
     older["number"] = (older["number"].as_u64().expect("its number") - 1).into();
     counter.kafka.produce(&counter.state, [Record::json(older).key("checkpoint").partition(0)]);
-    counter.is_refused_with("move the group to offset 0");
+    counter.is_refused_with("aborted the state. To go on, stop every process, move the group to offset 0");
     counter.kafka.move_group(counter.pipeline.name(), &counter.state.replace(".state", ".shuffle"), &[0]);
     counter.send(b"a", "a", 1);
     counter.catch_up();

@@ -2,6 +2,7 @@
 
 mod deleted;
 mod expired;
+mod reconfigured;
 mod truncated;
 
 use std::ops::Range;
