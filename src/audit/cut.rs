@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::topics;
-use crate::daemon::start::patiently;
+use crate::daemon::start::with_retries;
 use crate::engine::counts::Counts;
 use crate::engine::{Progress, TaskId};
 use crate::kafka::Cluster;
-use crate::kafka::cluster::{Inspection, Isolation, Place};
+use crate::kafka::cluster::{ClusterMetadata, Isolation, TopicPartition};
 use crate::model::event_time::Watermark;
 use crate::plan::{Role, StageId};
 use crate::sinks::spec::Holds;
@@ -47,9 +47,15 @@ pub struct Cuts<'a> {
 }
 
 impl<'a> Cuts<'a> {
-    pub fn begin(cluster: &'a Cluster<'a>, pipeline: &'a Pipeline<'a>, topics: &Inspection) -> Result<Self, Failure> {
+    pub fn begin(
+        cluster: &'a Cluster<'a>,
+        pipeline: &'a Pipeline<'a>,
+        topics: &ClusterMetadata,
+    ) -> Result<Self, Failure> {
         let mut stages = pipeline.plan.stages.iter().zip(&pipeline.layout.widths);
-        if let Some((stage, _)) = stages.find(|(stage, width)| topics.width(&stage.state_topic) < Some(**width)) {
+        if let Some((stage, _)) =
+            stages.find(|(stage, width)| topics.partition_count(&stage.state_topic) < Some(**width))
+        {
             return Err(Failure::Unfit(format!(
                 "topic {} is missing or too narrow, so the pipeline has not run as this file has it\n  \
                  fix: run it first, or audit with the file that it runs with",
@@ -69,7 +75,7 @@ impl<'a> Cuts<'a> {
         let Pipeline { plan, layout, control } = self.pipeline;
         let place = |task: TaskId| (&*plan.stages[task.stage].state_topic, task.partition);
         let tasks: Vec<_> = layout.tasks().collect();
-        let bounds = patiently(|| self.cluster.bounds(&tasks.iter().map(|&task| place(task)).collect::<Vec<_>>()))?;
+        let bounds = with_retries(|| self.cluster.bounds(&tasks.iter().map(|&task| place(task)).collect::<Vec<_>>()))?;
         let unread = |(task, held): (TaskId, Bounds)| {
             (task, Bounds { start: self.read_to.insert(task, held.end).unwrap_or(held.start), end: held.end })
         };
@@ -123,7 +129,7 @@ impl<'a> Cuts<'a> {
 
     fn is_through(&self, stage: StageId, waits: bool) -> Result<bool, Failure> {
         let (Pipeline { plan, layout, .. }, cluster) = (self.pipeline, self.cluster);
-        let places: Vec<Place<'_>> =
+        let places: Vec<TopicPartition<'_>> =
             layout.tasks_of(stage).map(|task| (&*plan.stages[stage].topic, task.partition)).collect();
         let stood = layout.tasks_of(stage).map(|task| self.before.0.get(&task));
         let stood: Vec<_> =
@@ -131,12 +137,12 @@ impl<'a> Cuts<'a> {
         // Everything upstream is through, so all that it wrote for this stage lies before these ends.
         let goals = match stage < plan.sources.len() {
             true => stood.iter().map(|(next, _)| *next).collect(),
-            false => patiently(|| cluster.ends(&places, Isolation::Uncommitted))?,
+            false => with_retries(|| cluster.ends(&places, Isolation::Uncommitted))?,
         };
         let (mut last, mut moved, mut said) = (Vec::new(), Instant::now(), Instant::now());
         loop {
             let (mut short, mut is_behind) = (Vec::new(), false);
-            for (at, committed) in patiently(|| cluster.committed(&places))?.into_iter().enumerate() {
+            for (at, committed) in with_retries(|| cluster.committed(&places))?.into_iter().enumerate() {
                 // Group offsets expire, and checkpoints do not.
                 let noted = committed.and_then(|committed| Some((committed.offset, Note::of(&committed)?)));
                 let (next, note) = noted.unwrap_or((stood[at].0, Note::new(stood[at].1)));
@@ -152,7 +158,7 @@ impl<'a> Cuts<'a> {
             if std::mem::replace(&mut last, nexts) != last {
                 moved = Instant::now();
             }
-            if !waits || moved.elapsed() > PATIENCE || patiently(|| cluster.members())?.is_empty() {
+            if !waits || moved.elapsed() > PATIENCE || with_retries(|| cluster.members())?.is_empty() {
                 // What is left may be only the markers of transactions, and what they aborted.
                 let mut is_empty = !is_behind && short.iter().all(|(_, range)| range.end - range.start <= TAIL);
                 if is_empty {
@@ -162,7 +168,7 @@ impl<'a> Cuts<'a> {
                         Ok(())
                     })?;
                     // The records that a task has passed since are deleted.
-                    is_empty &= patiently(|| cluster.bounds(&places))?
+                    is_empty &= with_retries(|| cluster.bounds(&places))?
                         .iter()
                         .zip(&last)
                         .all(|(held, next)| held.start <= *next);

@@ -10,10 +10,10 @@ use super::scratch::Scratch;
 use super::table::Table;
 use super::targets::{TargetId, Targets};
 use super::topics;
-use crate::daemon::start::patiently;
+use crate::daemon::start::with_retries;
 use crate::engine::dead_letter::{COMPONENT, OFFSET, OMITTED, PARTITION, REASON, Reason, TOPIC};
 use crate::kafka::Cluster;
-use crate::kafka::cluster::{Config, Inspection};
+use crate::kafka::cluster::{ClusterMetadata, Config};
 use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
 use crate::sinks;
 use crate::sinks::connector::{Contents, LineFile};
@@ -52,7 +52,7 @@ pub fn refusal_keys(sink: &str, record: &Record<'_>) -> [u128; 2] {
 
 pub fn read<'p>(
     cluster: &Cluster<'p>,
-    inspection: &Inspection,
+    inspection: &ClusterMetadata,
     targets: &Targets<'p>,
     scratch: &Scratch,
     marks: &mut Marks,
@@ -104,7 +104,7 @@ fn shown(origin: Origin<'_>) -> impl std::fmt::Display {
 
 fn read_topic(
     cluster: &Cluster<'_>,
-    inspection: &Inspection,
+    inspection: &ClusterMetadata,
     name: &str,
     mut each: impl FnMut(Item<'_>, Origin<'_>) -> Result<(), Failure>,
 ) -> Result<Topic, Failure> {
@@ -113,12 +113,13 @@ fn read_topic(
             "semel may not read topic {name}\n  fix: allow it Describe and Read there"
         )));
     }
-    let places: Vec<_> = (0..inspection.width(name).unwrap_or(0)).map(|partition| (name, partition)).collect();
-    let ranges = places.iter().copied().zip(patiently(|| cluster.bounds(&places))?).collect();
+    let places: Vec<_> =
+        (0..inspection.partition_count(name).unwrap_or(0)).map(|partition| (name, partition)).collect();
+    let ranges = places.iter().copied().zip(with_retries(|| cluster.bounds(&places))?).collect();
     topics::read(cluster, ranges, |_, Record { key, value, headers, origin, .. }| {
         each(Item { key, value, headers }, origin)
     })?;
-    let dropped = patiently(|| cluster.bounds(&places))?.iter().map(|held| held.start as u64).sum();
+    let dropped = with_retries(|| cluster.bounds(&places))?.iter().map(|held| held.start as u64).sum();
     Ok(Topic { dropped, config: inspection.topics.get(name).and_then(|facts| facts.config.clone()) })
 }
 

@@ -26,7 +26,7 @@ mod topics;
 use std::path::PathBuf;
 
 use crate::daemon::Progress;
-use crate::daemon::start::{connect, patiently};
+use crate::daemon::start::{connect, with_retries};
 use crate::kafka::{KafkaProbe, control};
 use crate::plan::Plan;
 use crate::registry;
@@ -53,10 +53,13 @@ pub fn run(plan: &Plan, options: &Options, progress: Progress<'_>) -> Result<Rep
     let scratch = Scratch::new(&options.temp_dir);
     let mut marks = Marks::new(&scratch, plan.settings.state_memory / 4)?;
     let cluster = connect(plan)?;
-    let topics = patiently(|| cluster.inspect())?;
+    let topics = with_retries(|| cluster.inspect())?;
     let read_control = || {
-        let stored =
-            if topics.width(&plan.control_topic).is_some() { patiently(|| control::read(&cluster))?.0 } else { None };
+        let stored = if topics.partition_count(&plan.control_topic).is_some() {
+            with_retries(|| control::read(&cluster))?.0
+        } else {
+            None
+        };
         stored.ok_or_else(|| {
             Failure::Unfit(format!(
                 "{} has never run on this cluster, so there is nothing to audit\n  fix: run it, or correct `name` or kafka.brokers",
@@ -65,19 +68,19 @@ pub fn run(plan: &Plan, options: &Options, progress: Progress<'_>) -> Result<Rep
         })
     };
     let control = read_control()?;
-    patiently(|| control.check_not_resetting(&plan.name))?;
+    with_retries(|| control.check_not_resetting(&plan.name))?;
     if control.manifest.as_ref().is_some_and(|manifest| manifest.components != plan.manifest.components) {
         return Err(Failure::Unfit(format!(
             "{} last ran with a different file\n  fix: audit with that one; `semel check --connect` shows what differs",
             plan.name
         )));
     }
-    let widths = topics::source_widths(plan, &topics)?;
+    let widths = topics::source_partition_counts(plan, &topics)?;
     let pipeline = Pipeline { plan, layout: control.layout(plan, &widths), control };
     let ids = KafkaProbe::newest_schema_ids(plan);
     let client = registry::Client::read_only(plan, Box::new(move || ids.clone()));
     let registry = client.as_ref().map(|client| client as _);
-    patiently(|| schemas::settle(registry, plan))?;
+    with_retries(|| schemas::settle(registry, plan))?;
     let targets = Targets::of(&pipeline);
 
     let mut cuts = Cuts::begin(&cluster, &pipeline, &topics)?;
@@ -86,7 +89,7 @@ pub fn run(plan: &Plan, options: &Options, progress: Progress<'_>) -> Result<Rep
     cuts.end()?;
     let history = |control: &Control| (control.life(), control.manifest.clone(), control.replay.number);
     if history(&read_control()?) != history(&pipeline.control)
-        || topics::source_widths(plan, &patiently(|| cluster.describe())?)? != widths
+        || topics::source_partition_counts(plan, &with_retries(|| cluster.describe())?)? != widths
     {
         return Err(Failure::Unfit(
             "the pipeline was reset, edited, widened or given a replay during the audit\n  fix: run the audit again"

@@ -12,7 +12,7 @@ use super::scratch::{Scratch, failed};
 use super::targets::Targets;
 use super::topics;
 use crate::daemon::Progress;
-use crate::daemon::start::patiently;
+use crate::daemon::start::with_retries;
 use crate::engine::limits::Limits;
 use crate::engine::{Layout, Tables, Task, TaskId};
 use crate::kafka::Cluster;
@@ -133,7 +133,7 @@ impl Recompute<'_> {
                 .tasks_of(source)
                 .map(|task| (&*plan.sources[source].topic, task.partition))
                 .collect();
-            let ranges = places.iter().copied().zip(patiently(|| self.cluster.bounds(&places))?).collect();
+            let ranges = places.iter().copied().zip(with_retries(|| self.cluster.bounds(&places))?).collect();
             let mut count = 0;
             topics::read(self.cluster, ranges, |_, record| {
                 offline.load_table(source, record);
@@ -150,7 +150,7 @@ impl Recompute<'_> {
     /// Says whether the last record lacked a schema, so that it must be given again.
     fn fetch_schema(&self, offline: &mut Offline<'_>) -> Result<bool, Failure> {
         Ok(offline.env.schemas.wanted.is_some()
-            && patiently(|| schemas::fetch(self.registry, &mut offline.env.schemas))?)
+            && with_retries(|| schemas::fetch(self.registry, &mut offline.env.schemas))?)
     }
 
     /// Spills the largest stores until the rest fit. No store may have uncommitted changes.

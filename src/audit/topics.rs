@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::daemon::start::patiently;
+use crate::daemon::start::with_retries;
 use crate::kafka::Cluster;
-use crate::kafka::cluster::{Inspection, Place};
+use crate::kafka::cluster::{ClusterMetadata, TopicPartition};
 use crate::model::record::Record;
 use crate::plan::Plan;
 use crate::worker::ports::Bounds;
@@ -13,9 +13,9 @@ use crate::worker::{Failure, Fault};
 /// How long a read may get nowhere, beside the time that a dead worker's transaction stays open.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub fn source_widths(plan: &Plan, topics: &Inspection) -> Result<Vec<i32>, Failure> {
+pub fn source_partition_counts(plan: &Plan, topics: &ClusterMetadata) -> Result<Vec<i32>, Failure> {
     let widths = plan.sources.iter().map(|source| {
-        topics.width(&source.topic).ok_or_else(|| {
+        topics.partition_count(&source.topic).ok_or_else(|| {
             Failure::Unfit(format!(
                 "topic {} does not exist, or semel may not read it\n  fix: audit with the file that the pipeline runs with",
                 source.topic
@@ -28,7 +28,7 @@ pub fn source_widths(plan: &Plan, topics: &Inspection) -> Result<Vec<i32>, Failu
 /// Gives `each` the committed messages in each range that the topic still holds, with the index of their range.
 pub fn read(
     cluster: &Cluster<'_>,
-    mut ranges: Vec<(Place<'_>, Bounds)>,
+    mut ranges: Vec<(TopicPartition<'_>, Bounds)>,
     mut each: impl FnMut(usize, Record<'_>) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let patience = PATIENCE + Duration::from_millis(cluster.plan.settings.transaction_timeout as u64);
@@ -36,7 +36,7 @@ pub fn read(
     let indexes: hashbrown::HashMap<_, _> = places.iter().copied().zip(0..).collect();
     let mut moved = Instant::now();
     loop {
-        for ((_, range), held) in ranges.iter_mut().zip(patiently(|| cluster.bounds(&places))?) {
+        for ((_, range), held) in ranges.iter_mut().zip(with_retries(|| cluster.bounds(&places))?) {
             (range.start, range.end) = (range.start.max(held.start), range.end.min(held.end));
         }
         let (mut left, mut outcome) = (ranges.clone(), Ok(()));

@@ -38,11 +38,11 @@ fn warn(message: &str) {
 
 fn check_cluster(plan: &Plan) -> Result<(), Failure> {
     let cluster = start::connect(plan)?;
-    let (found, findings) = start::patiently(|| start::rehearse(&cluster))?;
+    let (found, findings) = start::with_retries(|| start::dry_run(&cluster))?;
     findings.iter().for_each(|finding| warn(&finding.to_string()));
     for (name, used) in topics::of(plan) {
         let Some(facts) = found.topics.get(name) else {
-            if !used.is_kafkas() {
+            if !used.is_broker_internal() {
                 print(&format!("topic {name}: `semel run` will create it"))?;
             }
             continue;
@@ -56,12 +56,12 @@ fn check_cluster(plan: &Plan) -> Result<(), Failure> {
 }
 
 fn check_edit(cluster: &Cluster<'_>) -> Result<(), Failure> {
-    let Some(found) = start::patiently(|| edit::pending(cluster))? else { return Ok(()) };
-    let edit::Assessment { edit, obstacles, .. } = start::patiently(|| edit::assess(cluster, &found, &[]))?;
+    let Some(found) = start::with_retries(|| edit::pending(cluster))? else { return Ok(()) };
+    let edit::Assessment { edit, obstacles, .. } = start::with_retries(|| edit::assess(cluster, &found, &[]))?;
     print("this file differs from the one in force:")?;
     edit.changes.iter().try_for_each(|change| print(&format!("  {change}")))?;
     let mut refusals = edit.refusals;
-    if start::patiently(|| cluster.members())?.is_empty() {
+    if start::with_retries(|| cluster.members())?.is_empty() {
         refusals.extend(obstacles);
     } else {
         // Work in progress is no reason to refuse a pipeline that has yet to be stopped.

@@ -10,7 +10,7 @@ use super::{file, output_failed, print};
 use crate::daemon::letters::{self, Fate};
 use crate::daemon::{edit, start};
 use crate::engine::dead_letter;
-use crate::kafka::{Cluster, KafkaProbe, control, standstill};
+use crate::kafka::{Cluster, KafkaProbe, control, stopped};
 use crate::model::event_time::EventTime;
 use crate::model::record::Record;
 use crate::plan::Purpose;
@@ -62,15 +62,15 @@ fn word(fate: Fate) -> &'static str {
 }
 
 fn list(cluster: &Cluster<'_>) -> Result<(), Failure> {
-    let mut unread = start::patiently(|| letters::whole(cluster))?;
-    let judge = start::patiently(|| letters::judge(cluster, &unread))?;
+    let mut unread = start::with_retries(|| letters::whole(cluster))?;
+    let judge = start::with_retries(|| letters::judge(cluster, &unread))?;
     let (mut out, mut counts) = (BufWriter::new(io::stdout().lock()), BTreeMap::<_, u64>::new());
     let failed = |error| output_failed("standard output", &error);
     for (place, range) in &mut unread {
         let mut written = Ok(());
         // After a fault it goes on from the last line, so that none is printed twice.
-        start::patiently(|| {
-            cluster.read(&[(*place, *range)], standstill::patience(cluster), |message| {
+        start::with_retries(|| {
+            cluster.read(&[(*place, *range)], stopped::read_timeout(cluster), |message| {
                 if message.origin.offset < range.end && written.is_ok() {
                     let fate = judge(&message);
                     *counts.entry(fate).or_default() += 1;
@@ -105,7 +105,7 @@ fn line(message: &Record<'_>, fate: Fate) -> Vec<u8> {
 
 fn replay(cluster: &Cluster<'_>) -> Result<(), Failure> {
     let plan = cluster.plan;
-    let Some(control) = start::patiently(|| control::find(cluster))? else {
+    let Some(control) = start::with_retries(|| control::find(cluster))? else {
         return print(&format!("{} has never run, so it has no dead letters", plan.name));
     };
     if control.run.is_some_and(|run| run.drain) {
@@ -116,7 +116,7 @@ fn replay(cluster: &Cluster<'_>) -> Result<(), Failure> {
     }
     // Under the file that set them aside, they would only be set aside again.
     edit::adopt(cluster, &[])?;
-    let asked = start::patiently(|| {
+    let asked = start::with_retries(|| {
         let pipeline = start::prepare(cluster)?.pipeline;
         match letters::is_served(cluster, &pipeline.control)? {
             true => letters::request(cluster, &pipeline).map(|(control, tally)| (control, Some(tally))),
@@ -157,7 +157,7 @@ fn release(cluster: Cluster<'_>) -> Result<(), Failure> {
     // The other tasks of a held stage may be about to meet the same run of records.
     let tasks = facts.tasks.keys().filter(|id| held.iter().any(|(other, _)| other.stage == id.stage));
     let ends: Vec<_> = tasks.filter_map(|&id| Some((id, facts.reading(plan, id)?.1.end))).collect();
-    start::patiently(|| {
+    start::with_retries(|| {
         control::update(&cluster, |stored| {
             let mut stored = stored.ok_or_else(|| Fault::unfit(format!("topic {} was emptied", plan.control_topic)))?;
             stored.check_not_resetting(&plan.name)?;
@@ -179,8 +179,8 @@ fn release(cluster: Cluster<'_>) -> Result<(), Failure> {
 /// Waits for as long as the pipeline runs, and says whether it has served the request.
 fn wait(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Failure> {
     for turn in 1.. {
-        let is_running = !start::patiently(|| cluster.members())?.is_empty();
-        let is_served = start::patiently(|| letters::is_served(cluster, control))?;
+        let is_running = !start::with_retries(|| cluster.members())?.is_empty();
+        let is_served = start::with_retries(|| letters::is_served(cluster, control))?;
         if is_served || !is_running {
             return Ok(is_served);
         }

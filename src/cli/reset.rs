@@ -42,7 +42,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let plan = file::load(&arguments.file, Purpose::Connect)?;
     let cluster = start::connect(&plan)?;
     if !arguments.yes {
-        start::patiently(|| reset::require_stop(&cluster))?;
+        start::with_retries(|| reset::require_stop(&cluster))?;
         ask(&plan, arguments.to)?;
     }
     let control = reset::reset(&cluster, arguments.to, &arguments.abandon_sink)?;

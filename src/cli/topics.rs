@@ -31,7 +31,7 @@ pub fn run(command: &Command) -> Result<(), Failure> {
         return print(&format!("{} declares no topics; add a [topics.NAME] table for each", file.display()));
     }
     let cluster = start::connect(&plan)?;
-    let topics = start::patiently(|| compare(&cluster))?;
+    let topics = start::with_retries(|| compare(&cluster))?;
     topics.iter().try_for_each(|topic| print(&topic.to_string()))?;
     let (safe, refused) = count(&topics);
     let refusals = if refused > 0 { format!(", {refused} refused") } else { String::new() };
@@ -41,9 +41,9 @@ pub fn run(command: &Command) -> Result<(), Failure> {
     if matches!(command, Command::Plan { .. }) {
         return print(&format!("\n{} to make with `semel topics apply`{refusals}", counted(safe, "change")));
     }
-    topics.iter().try_for_each(|topic| start::patiently(|| topic.apply(&cluster)))?;
+    topics.iter().try_for_each(|topic| start::with_retries(|| topic.apply(&cluster)))?;
     // Brokers learn of a change a moment after the controller, and the next command must find it.
-    start::patiently(|| match count(&compare(&cluster)?) {
+    start::with_retries(|| match count(&compare(&cluster)?) {
         (0, _) => Ok(()),
         _ => Err(Fault::Retry("the cluster took the changes, but does not show them; see `semel topics plan`".into())),
     })?;

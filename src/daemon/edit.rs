@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::start;
-use crate::kafka::standstill::{self, Standstill};
+use crate::kafka::stopped::{self, StoppedPipeline};
 use crate::kafka::{Cluster, control};
 use crate::plan::edit::Edit;
 use crate::plan::manifest::PlanManifest;
@@ -17,7 +17,7 @@ pub struct Assessment {
     pub edit: Edit,
     /// Work in progress that the edit would strand, each with the ways forward.
     pub obstacles: Vec<String>,
-    standstill: Standstill,
+    stopped: StoppedPipeline,
 }
 
 /// The control record and the plan in force, if that is not this file's.
@@ -43,21 +43,21 @@ pub fn assess(
     abandoned: &[String],
 ) -> Result<Assessment, Fault> {
     let new = &cluster.plan.manifest;
-    let standstill = Standstill::read(cluster, control.all_stages())?;
-    if let Some(why) = standstill.unreadable.first() {
+    let stopped = StoppedPipeline::read(cluster, control.all_stages())?;
+    if let Some(why) = stopped.unreadable.first() {
         return Err(Fault::unfit(why));
     }
     let mut stored = BTreeMap::new();
-    for (name, stage) in &standstill.stages {
-        let has_run = standstill.checkpoints_of(name).next().is_some();
-        if has_run || (!stage.upstream.is_empty() && standstill.has_unread(cluster, name)?) {
+    for (name, stage) in &stopped.stages {
+        let has_run = stopped.checkpoints_of(name).next().is_some();
+        if has_run || (!stage.upstream.is_empty() && stopped.has_unread(cluster, name)?) {
             stored.insert(&**name, stage);
         }
     }
     let (edit, mut obstacles) = (Edit::new(old, &stored, new), Vec::new());
     for (stage, fate) in &edit.must_be_empty {
         let is_abandoned = stage.strip_prefix("sink.").is_some_and(|sink| abandoned.iter().any(|name| name == sink));
-        if !is_abandoned && standstill.has_unread(cluster, stage)? {
+        if !is_abandoned && stopped.has_unread(cluster, stage)? {
             let (topic, sink) = (&old.stages[stage].topic, stage.strip_prefix("sink."));
             let or = sink.map_or(String::new(), |sink| format!("; or give them up with `--abandon-sink {sink}`"));
             obstacles.push(format!(
@@ -66,7 +66,7 @@ pub fn assess(
         }
     }
     let open = edit.must_be_closed.iter().filter(|(stage, sink)| {
-        !abandoned.contains(sink) && standstill.checkpoints_of(stage).any(|checkpoint| is_open(checkpoint, sink))
+        !abandoned.contains(sink) && stopped.checkpoints_of(stage).any(|checkpoint| is_open(checkpoint, sink))
     });
     obstacles.extend(open.map(|(_, sink)| sink).collect::<BTreeSet<_>>().into_iter().map(|sink| {
         format!(
@@ -79,34 +79,33 @@ pub fn assess(
         let stages = manifest.stages.iter().map(|(name, stage)| (name.clone(), stage.entries.clone()));
         (stages.collect::<Vec<_>>(), manifest.dead_letter_topic.clone())
     };
-    if is_replaying(control, &standstill) && entries(old) != entries(new) {
+    if is_replaying(control, &stopped) && entries(old) != entries(new) {
         obstacles.push(format!("a replay of dead letters is not finished\n  fix: {FINISH_FIRST}"));
     }
-    if standstill.checkpoints.values().any(|checkpoint| checkpoint.progress.backlog) && entries(old).0 != entries(new).0
-    {
+    if stopped.checkpoints.values().any(|checkpoint| checkpoint.progress.backlog) && entries(old).0 != entries(new).0 {
         obstacles.push(format!("a step is in the middle of a record that has many results\n  fix: {FINISH_FIRST}"));
     }
-    Ok(Assessment { edit, obstacles, standstill })
+    Ok(Assessment { edit, obstacles, stopped })
 }
 
-fn is_replaying(control: &Control, standstill: &Standstill) -> bool {
-    let served = |task| standstill.checkpoints.get(task).map_or(0, |checkpoint| checkpoint.replayed.served);
+fn is_replaying(control: &Control, stopped: &StoppedPipeline) -> bool {
+    let served = |task| stopped.checkpoints.get(task).map_or(0, |checkpoint| checkpoint.replayed.served);
     control.replay.tasks.iter().any(|task| served(task) < control.replay.number)
 }
 
 /// Returns once this file's plan is in force, or none is.
 pub fn adopt(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<(), Failure> {
-    let Some(found) = start::patiently(|| pending(cluster))? else { return Ok(()) };
+    let Some(found) = start::with_retries(|| pending(cluster))? else { return Ok(()) };
     // A file that cannot run must not get in the way of the one that can, and need not wait to be told so.
-    start::patiently(|| start::rehearse(cluster))?;
-    let Assessment { edit, .. } = start::patiently(|| assess(cluster, &found, abandoned))?;
+    start::with_retries(|| start::dry_run(cluster))?;
+    let Assessment { edit, .. } = start::with_retries(|| assess(cluster, &found, abandoned))?;
     if !edit.refusals.is_empty() {
         return Err(Failure::Unfit(edit.refusals.join("\n")));
     }
-    start::patiently(|| {
+    start::with_retries(|| {
         // Another process with this same file may get there first.
         let is_done = || Ok(pending(cluster)?.is_none());
-        if let Some(instances) = standstill::wait_for_stop(cluster, found.0.session_timeout, is_done)? {
+        if let Some(instances) = stopped::wait_for_stop(cluster, found.0.session_timeout, is_done)? {
             return Err(Fault::unfit(format!(
                 "{} is running with a different file, as instance {instances}:\n  {}\n  \
                  fix: stop every process of the pipeline, and then start this file",
@@ -119,21 +118,21 @@ pub fn adopt(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<(), Failure>
 }
 
 fn put_in_force(cluster: &Cluster<'_>, found: &(Control, PlanManifest), abandoned: &[String]) -> Result<(), Fault> {
-    let Assessment { edit, obstacles, mut standstill } = assess(cluster, found, abandoned)?;
+    let Assessment { edit, obstacles, mut stopped } = assess(cluster, found, abandoned)?;
     if !(edit.refusals.is_empty() && obstacles.is_empty()) {
         return Err(Fault::unfit([edit.refusals, obstacles].concat().join("\n")));
     }
     let (plan, mut control) = (cluster.plan, found.0.clone());
-    control.retired = standstill.stages.clone();
+    control.retired = stopped.stages.clone();
     control.retired.retain(|name, stage| {
         !plan.manifest.stages.contains_key(name)
-            && stage.own_topics().any(|topic| standstill.widths.contains_key(topic))
+            && stage.own_topics().any(|topic| stopped.partition_counts.contains_key(topic))
     });
     for (sender, receiver) in &edit.new_senders {
         let floor = control.floors.entry(sender.clone()).or_default();
-        *floor = standstill.checkpoints_of(receiver).map(|stored| stored.progress.watermark).fold(*floor, Ord::max);
+        *floor = stopped.checkpoints_of(receiver).map(|stored| stored.progress.watermark).fold(*floor, Ord::max);
     }
-    if !is_replaying(&control, &standstill) {
+    if !is_replaying(&control, &stopped) {
         control.replay.tasks.clear();
     }
     let (old, new) = (&found.1, &plan.manifest);
@@ -143,7 +142,7 @@ fn put_in_force(cluster: &Cluster<'_>, found: &(Control, PlanManifest), abandone
     (control.manifest, control.session_timeout) = (Some(plan.manifest.clone()), plan.settings.session_timeout);
     let mut rewritten = BTreeSet::new();
     for (stage, sink) in &edit.must_be_closed {
-        for (task, checkpoint) in &mut standstill.checkpoints {
+        for (task, checkpoint) in &mut stopped.checkpoints {
             if task.0 == *stage && is_open(checkpoint, sink) {
                 checkpoint.open.remove(sink);
                 checkpoint.handles.remove(sink);
@@ -151,7 +150,7 @@ fn put_in_force(cluster: &Cluster<'_>, found: &(Control, PlanManifest), abandone
             }
         }
     }
-    standstill.change(cluster, (Some(&found.0), &control), &rewritten)?;
+    stopped.change(cluster, (Some(&found.0), &control), &rewritten)?;
     edit.changes.iter().for_each(|change| tracing::info!("the file was edited: {change}"));
     Ok(())
 }

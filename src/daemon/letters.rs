@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::settle;
 use crate::engine::Layout;
 use crate::engine::letter::{Letter, Skip};
-use crate::kafka::cluster::Place;
-use crate::kafka::{Cluster, control, standstill};
+use crate::kafka::cluster::TopicPartition;
+use crate::kafka::{Cluster, control, stopped};
 use crate::model::record::Record;
 use crate::worker::checkpoint::Note;
 use crate::worker::control::{Control, Letters};
@@ -33,17 +33,18 @@ pub struct Tally {
 }
 
 /// Each partition of the dead-letter topic, with all that it holds.
-pub fn whole<'p>(cluster: &Cluster<'p>) -> Result<Vec<(Place<'p>, Bounds)>, Fault> {
+pub fn whole<'p>(cluster: &Cluster<'p>) -> Result<Vec<(TopicPartition<'p>, Bounds)>, Fault> {
     let topic = &*cluster.plan.dead_letter_topic;
-    let places = settle::places(topic, cluster.widths(&[topic])?.get(topic).copied().unwrap_or(0));
-    Ok(places.iter().copied().zip(cluster.bounds(&places)?).collect())
+    let topic_partitions =
+        settle::topic_partitions(topic, cluster.partition_counts(&[topic])?.get(topic).copied().unwrap_or(0));
+    Ok(topic_partitions.iter().copied().zip(cluster.bounds(&topic_partitions)?).collect())
 }
 
 /// The marks of the control record, less any that a topic which was made again has left past its end.
-fn marks(cluster: &Cluster<'_>, control: &Control, whole: &[(Place<'_>, Bounds)]) -> Letters {
+fn marks(cluster: &Cluster<'_>, control: &Control, whole: &[(TopicPartition<'_>, Bounds)]) -> Letters {
     let stored = control.letters.get(&cluster.plan.dead_letter_topic).cloned().unwrap_or_default();
     let fit = |marks: Vec<i64>| {
-        let mark = |((_, partition), all): &(Place<'_>, Bounds)| {
+        let mark = |((_, partition), all): &(TopicPartition<'_>, Bounds)| {
             marks.get(*partition as usize).copied().filter(|&mark| mark <= all.end).unwrap_or(0)
         };
         whole.iter().map(mark).collect()
@@ -54,20 +55,22 @@ fn marks(cluster: &Cluster<'_>, control: &Control, whole: &[(Place<'_>, Bounds)]
 /// Whether every task has served the last request.
 pub fn is_served(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault> {
     let (stages, request) = (control.all_stages(), &control.replay);
-    let places = request.tasks.iter().filter_map(|(stage, partition)| Some((&*stages.get(stage)?.topic, *partition)));
-    let places: Vec<_> = places.collect();
+    let topic_partitions =
+        request.tasks.iter().filter_map(|(stage, partition)| Some((&*stages.get(stage)?.topic, *partition)));
+    let topic_partitions: Vec<_> = topic_partitions.collect();
     let served = |offset: &Option<_>| offset.as_ref().and_then(Note::of).map_or(0, |note| note.replayed);
-    Ok(places.is_empty() || cluster.committed(&places)?.iter().all(|offset| served(offset) >= request.number))
+    Ok(topic_partitions.is_empty()
+        || cluster.committed(&topic_partitions)?.iter().all(|offset| served(offset) >= request.number))
 }
 
 /// Tells the fate of any message in the dead-letter topic.
 pub fn judge<'p>(
     cluster: &Cluster<'p>,
-    whole: &[(Place<'_>, Bounds)],
+    whole: &[(TopicPartition<'_>, Bounds)],
 ) -> Result<impl Fn(&Record<'_>) -> Fate + use<'p>, Fault> {
     let (plan, found) = (cluster.plan, cluster.describe()?);
     let control = control::find(cluster)?.unwrap_or_else(|| Control::new([0; 2], 1));
-    let layout: Layout = control.layout(plan, &settle::source_widths(plan, &found));
+    let layout: Layout = control.layout(plan, &settle::source_partition_counts(plan, &found));
     let (marks, is_served) = (marks(cluster, &control, whole), is_served(cluster, &control)?);
     Ok(move |message: &Record<'_>| {
         let (partition, offset) = (message.origin.partition as usize, message.origin.offset);
@@ -95,7 +98,7 @@ pub fn request(
     let mut tally = Tally::default();
     let spans = ranges.iter().map(|(_, range)| (range.start, range.end)).collect();
     let mut request = Request { number: control.replay.number + 1, ranges: spans, ..Request::default() };
-    cluster.read(&ranges, standstill::patience(cluster), |message| {
+    cluster.read(&ranges, stopped::read_timeout(cluster), |message| {
         if message.origin.offset < ranges[message.origin.partition as usize].1.end {
             match Letter::read(&message, plan, layout) {
                 Ok(Letter { task, .. }) => {

@@ -1,9 +1,9 @@
 //! The daemon: a thread for each worker, and one that watches the cluster for them.
 
-mod crew;
 pub mod edit;
 pub mod letters;
 mod monitor;
+mod pool;
 pub mod reset;
 mod settle;
 mod shutdown;
@@ -25,10 +25,10 @@ use crate::registry;
 use crate::sinks::{self, Occasion, Outside};
 use crate::worker::ports::Clock;
 use crate::worker::{Board, Failure};
-use crew::Crew;
+use pool::WorkerPool;
 use shutdown::{Exit, Shutdown};
 use slot::Slot;
-use watch::{Ending, Watch};
+use watch::{StopReason, Watcher};
 
 pub struct Options {
     pub state_dir: PathBuf,
@@ -99,10 +99,10 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
     sinks::probe(plan, Occasion::Start)?;
     let cluster = start::connect(plan)?;
     // First, since too few replicas can also keep the control record from being read, and this says why.
-    start::patiently(|| start::check(&cluster))?;
+    start::with_retries(|| start::check(&cluster))?;
     edit::adopt(&cluster, &options.abandoned)?;
-    let mut ready = start::patiently(|| start::prepare(&cluster))?;
-    let Some(run) = start::patiently(|| settle::run(&cluster, &ready, options.until, &instance))? else {
+    let mut ready = start::with_retries(|| start::prepare(&cluster))?;
+    let Some(run) = start::with_retries(|| settle::run(&cluster, &ready, options.until, &instance))? else {
         tracing::info!("{} is already drained", plan.name);
         return Ok(());
     };
@@ -113,17 +113,17 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
     let registry = registry::Client::new(plan, Box::new(|| KafkaProbe::newest_schema_ids(plan)));
     let daemon = Daemon { plan, options, instance, cluster, registry, sinks, cache, clock, board, shutdown };
     let outcome = loop {
-        let ending = std::thread::scope(|scope| {
-            let crew = Crew::start(scope, &daemon, &ready);
-            let watch = || Watch::new(&daemon, &ready, progress).until_the_end();
-            let ending = daemon.shutdown.catch_panic("the watcher", watch).unwrap_or(Ending::Stopped);
-            crew.stop(&ending);
-            ending
+        let reason = std::thread::scope(|scope| {
+            let pool = WorkerPool::start(scope, &daemon, &ready);
+            let watch = || Watcher::new(&daemon, &ready, progress).run();
+            let reason = daemon.shutdown.catch_panic("the watcher", watch).unwrap_or(StopReason::Stopped);
+            pool.stop(&reason);
+            reason
         });
-        if ending != Ending::Widened || !daemon.shutdown.resume() {
+        if reason != StopReason::TopicsChanged || !daemon.shutdown.resume() {
             break daemon.shutdown.outcome();
         }
-        ready = start::for_as_long_as_it_takes(|| {
+        ready = start::retry_forever(|| {
             let next = start::prepare(&daemon.cluster)?;
             next.pipeline.control.admits(&ready.pipeline.control, &plan.name).map(|()| next)
         })?;

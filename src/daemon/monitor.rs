@@ -19,14 +19,14 @@ use crate::status::trend::Trend;
 use crate::worker::Board;
 use crate::worker::ports::Clock;
 
-/// However many ask, a look is shared for this long.
-const FRESH: Duration = Duration::from_millis(500);
-/// How long a request waits for a new look. It is well within Prometheus's usual limit.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// All requests share the result of one poll of the cluster for this long.
+const CACHE_TTL: Duration = Duration::from_millis(500);
+/// How long a request waits for a new poll. It is well within Prometheus's usual limit.
+const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 /// What has not been renewed for this many milliseconds means that Kafka does not answer.
-const STALE: i64 = 15_000;
-/// The longest that an answer is put off for a second look, in milliseconds. A later request has this look to go by.
-const LONGEST_PAUSE: i64 = 3_000;
+const STALE_AFTER: i64 = 15_000;
+/// The longest wait between the two polls that give a trend, in milliseconds. A later request can use the earlier poll.
+const MAX_PAUSE: i64 = 3_000;
 
 pub struct Monitor {
     plan: &'static Plan,
@@ -34,17 +34,17 @@ pub struct Monitor {
     clock: SystemClock,
     started: WallTime,
     history: Mutex<History>,
-    looks: Mutex<Looks>,
+    polls: Mutex<PollState>,
     changed: Condvar,
-    looker: Once,
+    poller: Once,
     own: Weak<Self>,
 }
 
 #[derive(Default)]
-struct Looks {
-    /// Whether a look has been asked for, and whether with records.
+struct PollState {
+    /// Whether a poll has been requested, and whether it must read records too.
     wanted: Option<bool>,
-    /// When the last look ended, without and with records.
+    /// When the last poll ended, without and with records.
     ended: [Option<Instant>; 2],
     facts: Option<Arc<Facts>>,
     error: Option<String>,
@@ -58,36 +58,36 @@ impl Monitor {
             started: clock.now(),
             clock,
             history: Mutex::default(),
-            looks: Mutex::default(),
+            polls: Mutex::default(),
             changed: Condvar::new(),
-            looker: Once::new(),
+            poller: Once::new(),
             own: own.clone(),
         })
     }
 
-    /// Says whether the look is wanted with records.
-    fn wait_to_be_asked(&self) -> bool {
-        let mut looks = self.looks.lock();
-        self.changed.wait_while(&mut looks, |looks| looks.wanted.is_none());
-        looks.wanted == Some(true)
+    /// Says whether the requested poll must read records too.
+    fn await_request(&self) -> bool {
+        let mut polls = self.polls.lock();
+        self.changed.wait_while(&mut polls, |polls| polls.wanted.is_none());
+        polls.wanted == Some(true)
     }
 
-    fn look_when_asked(&self) -> ! {
+    fn poll_on_demand(&self) -> ! {
         let (mut probe, mut trend) = (None, Trend::default());
         loop {
-            let records = self.wait_to_be_asked();
+            let records = self.await_request();
             let connected = probe.take().map_or_else(|| Cluster::connect(self.plan).map(KafkaProbe::new), Ok);
             let found = connected.map_err(|fault| fault.to_string()).and_then(|connected| {
                 let found = trend.look(self.plan, probe.insert(connected), records, |millis| {
-                    self.clock.sleep(millis.min(LONGEST_PAUSE))
+                    self.clock.sleep(millis.min(MAX_PAUSE))
                 });
                 found.map_err(|failure| failure.to_string())
             });
             crate::crash_point!("status-read");
-            let mut looks = self.looks.lock();
-            looks.error = found.map(|facts| looks.facts = Some(Arc::new(facts))).err();
-            looks.ended[..=usize::from(records)].fill(Some(Instant::now()));
-            looks.wanted.take_if(|wanted| *wanted <= records);
+            let mut polls = self.polls.lock();
+            polls.error = found.map(|facts| polls.facts = Some(Arc::new(facts))).err();
+            polls.ended[..=usize::from(records)].fill(Some(Instant::now()));
+            polls.wanted.take_if(|wanted| *wanted <= records);
             self.changed.notify_all();
         }
     }
@@ -95,22 +95,23 @@ impl Monitor {
 
 impl StatusSource for Monitor {
     fn snapshot(&self, records: bool) -> Snapshot {
-        self.looker.call_once(|| {
+        self.poller.call_once(|| {
             let own = self.own.upgrade().expect("it is in use");
-            std::thread::spawn(move || own.look_when_asked());
+            std::thread::spawn(move || own.poll_on_demand());
         });
-        let (asked, mut looks) = (Instant::now(), self.looks.lock());
-        let is_old = |looks: &mut Looks| looks.ended[usize::from(records)].is_none_or(|ended| ended + FRESH < asked);
-        if is_old(&mut looks) {
-            looks.wanted = looks.wanted.max(Some(records));
+        let (asked, mut polls) = (Instant::now(), self.polls.lock());
+        let is_old =
+            |polls: &mut PollState| polls.ended[usize::from(records)].is_none_or(|ended| ended + CACHE_TTL < asked);
+        if is_old(&mut polls) {
+            polls.wanted = polls.wanted.max(Some(records));
             self.changed.notify_all();
             // While Kafka is known to be away, the answer is not worth waiting for.
-            let patience = if looks.error.is_some() { PATIENCE / 5 } else { PATIENCE };
-            self.changed.wait_while_for(&mut looks, is_old, patience);
+            let timeout = if polls.error.is_some() { POLL_TIMEOUT / 5 } else { POLL_TIMEOUT };
+            self.changed.wait_while_for(&mut polls, is_old, timeout);
         }
-        let (facts, error) = (looks.facts.clone(), looks.error.clone());
-        drop(looks);
-        let is_stale = facts.as_ref().is_none_or(|facts| self.clock.now().since(facts.taken) > STALE);
+        let (facts, error) = (polls.facts.clone(), polls.error.clone());
+        drop(polls);
+        let is_stale = facts.as_ref().is_none_or(|facts| self.clock.now().since(facts.taken) > STALE_AFTER);
         let error = error.or_else(|| is_stale.then(|| "a request has had no answer yet".into()));
         let kafka_error = error.map(|error| redact::credentials(&error).into());
         Snapshot::new(self.plan, facts.as_deref(), Some(Process { kafka_error, ..self.process() }))
@@ -121,7 +122,7 @@ impl StatusSource for Monitor {
         let blocker = match &orders.survey {
             _ if orders.stop => Some("the process is stopping"),
             survey if survey.tasks.is_empty() => Some("the process is checking the cluster"),
-            survey if self.clock.ticks() - survey.taken > STALE => Some("Kafka does not answer"),
+            survey if self.clock.ticks() - survey.taken > STALE_AFTER => Some("Kafka does not answer"),
             _ => None,
         };
         let expected = orders.survey.tasks.keys().copied().filter(|id| !orders.owned_elsewhere.contains(id));

@@ -1,4 +1,4 @@
-//! Starts a pipeline's life again.
+//! Resets a pipeline: drops its state, and starts its sources again.
 //!
 //! 1. The control record is marked, which keeps every process from working until the mark is gone.
 //! 2. Outside sinks finish what Kafka has committed, and drop what it has not.
@@ -14,7 +14,7 @@ use super::slot::random;
 use super::{SystemClock, settle, start};
 use crate::crash_point;
 use crate::kafka::cluster::Isolation;
-use crate::kafka::standstill::{self, Standstill, TaskName};
+use crate::kafka::stopped::{self, StoppedPipeline, TaskName};
 use crate::kafka::{Cluster, control};
 use crate::plan::Start;
 use crate::sinks::Outside;
@@ -30,7 +30,7 @@ const LAST_EPOCH: u64 = u32::MAX as u64;
 /// Fails if the pipeline is running.
 pub fn require_stop(cluster: &Cluster<'_>) -> Result<(), Fault> {
     let session_timeout = control::find(cluster)?.map_or(0, |control| control.session_timeout);
-    match standstill::wait_for_stop(cluster, session_timeout, || Ok(false))? {
+    match stopped::wait_for_stop(cluster, session_timeout, || Ok(false))? {
         None => Ok(()),
         Some(instances) => Err(Fault::unfit(format!(
             "{} is running, as instance {instances}\n  fix: stop every process of the pipeline first",
@@ -41,20 +41,20 @@ pub fn require_stop(cluster: &Cluster<'_>) -> Result<(), Fault> {
 
 /// Gives the new control record. The `abandoned` sinks are left as they are.
 pub fn reset(cluster: &Cluster<'_>, to: Start, abandoned: &[String]) -> Result<Control, Failure> {
-    start::patiently(|| start::create_first_topics(cluster))?;
-    let marked = start::patiently(|| mark(cluster, abandoned))?;
+    start::with_retries(|| start::create_first_topics(cluster))?;
+    let marked = start::with_retries(|| mark(cluster, abandoned))?;
     let unfinished = |failure: Failure| {
         Failure::Unfit(format!(
             "{failure}\nThe reset is not finished, and the pipeline cannot run until it is run again"
         ))
     };
     crash_point!("reset-marked");
-    start::patiently(|| close_sinks(cluster, &marked, abandoned)).map_err(unfinished)?;
+    start::with_retries(|| close_sinks(cluster, &marked, abandoned)).map_err(unfinished)?;
     crash_point!("reset-closed");
-    start::patiently(|| delete(cluster, &marked)).map_err(unfinished)?;
+    start::with_retries(|| delete(cluster, &marked)).map_err(unfinished)?;
     crash_point!("reset-deleted");
     let salt = [random(), random()];
-    start::patiently(|| renew(cluster, &marked, salt, to)).map_err(unfinished)
+    start::with_retries(|| renew(cluster, &marked, salt, to)).map_err(unfinished)
 }
 
 fn mark(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<Control, Fault> {
@@ -62,9 +62,9 @@ fn mark(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<Control, Fault> {
     let (new, was) = (&cluster.plan.manifest, control::find(cluster)?);
     let mut control = was.clone().unwrap_or_else(|| Control::new([random(), random()], 1));
     let old = control.manifest.get_or_insert_with(|| new.clone()).clone();
-    let mut standstill = Standstill::read(cluster, control.all_stages())?;
+    let mut stopped = StoppedPipeline::read(cluster, control.all_stages())?;
     for sink in old.stages.values().flat_map(|stage| &stage.staging) {
-        let is_open = standstill.checkpoints.values().any(|checkpoint| is_open(checkpoint, sink));
+        let is_open = stopped.checkpoints.values().any(|checkpoint| is_open(checkpoint, sink));
         if is_open && !old.has_same_target(new, sink) && !abandoned.contains(sink) {
             return Err(Fault::unfit(format!(
                 "sink {sink} was not stopped cleanly, so it may have work prepared or staged that only it can finish\n  \
@@ -74,7 +74,7 @@ fn mark(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<Control, Fault> {
         }
     }
     control.resetting = Some(random());
-    standstill.change(cluster, (was.as_ref(), &control), &BTreeSet::new())?;
+    stopped.change(cluster, (was.as_ref(), &control), &BTreeSet::new())?;
     Ok(control)
 }
 
@@ -86,18 +86,18 @@ fn require_mark(cluster: &Cluster<'_>, marked: &Control) -> Result<(), Fault> {
     }
 }
 
-/// Does for each task what a new owner would that is told to stop at once.
+/// Recovers each task's outside sinks and closes them, as a new owner would if it were stopped at once.
 fn close_sinks(cluster: &Cluster<'_>, marked: &Control, abandoned: &[String]) -> Result<(), Fault> {
     require_mark(cluster, marked)?;
-    let (plan, mut standstill) = (cluster.plan, Standstill::read(cluster, marked.all_stages())?);
-    let life = standstill.checkpoints.values().next().map_or(marked.life(), |checkpoint| checkpoint.life);
+    let (plan, mut stopped) = (cluster.plan, StoppedPipeline::read(cluster, marked.all_stages())?);
+    let life = stopped.checkpoints.values().next().map_or(marked.life(), |checkpoint| checkpoint.life);
     let outside = Outside::new(plan, life);
     for (id, mut sink) in outside.instances() {
         let name = &plan.sinks[id].name;
         if !abandoned.contains(name)
             && marked.manifest.as_ref().is_some_and(|old| old.has_same_target(&plan.manifest, name))
         {
-            close_sink(cluster, marked, &mut standstill, (name, &mut *sink)).map_err(|fault| match fault {
+            close_sink(cluster, marked, &mut stopped, (name, &mut *sink)).map_err(|fault| match fault {
                 Fault::Fatal(_) => fault,
                 _ => Fault::Retry(format!("{fault}\n  fix: bring it back; or add `--abandon-sink {name}`")),
             })?;
@@ -114,18 +114,19 @@ fn owner<'a>((stage, partition): &'a TaskName, checkpoint: Option<&'a Checkpoint
 fn close_sink(
     cluster: &Cluster<'_>,
     marked: &Control,
-    standstill: &mut Standstill,
+    stopped: &mut StoppedPipeline,
     (name, sink): (&String, &mut dyn Sink),
 ) -> Result<(), Fault> {
-    let stages = standstill.stages.iter().filter(|(_, stage)| stage.staging.contains(name));
+    let stages = stopped.stages.iter().filter(|(_, stage)| stage.staging.contains(name));
     let tasks = stages.flat_map(|(stage, manifest)| {
-        (0..standstill.widths.get(&manifest.topic).copied().unwrap_or(0)).map(|partition| (stage.clone(), partition))
+        (0..stopped.partition_counts.get(&manifest.topic).copied().unwrap_or(0))
+            .map(|partition| (stage.clone(), partition))
     });
-    let (mut tasks, lost): (BTreeSet<_>, _) = tasks.partition(|task| standstill.checkpoints.contains_key(task));
-    tasks.retain(|task| is_open(&standstill.checkpoints[task], name));
+    let (mut tasks, lost): (BTreeSet<_>, _) = tasks.partition(|task| stopped.checkpoints.contains_key(task));
+    tasks.retain(|task| is_open(&stopped.checkpoints[task], name));
     for task in &tasks {
-        let checkpoint = standstill.checkpoints.get_mut(task).expect("it has one");
-        // A sink's first word of a loss may be doubt.
+        let checkpoint = stopped.checkpoints.get_mut(task).expect("it has one");
+        // A sink reports a lost transaction as an abort at first, and as a failure only on the second attempt.
         let mut commit = || sink.commit(owner(task, Some(checkpoint), name));
         match commit().or_else(|fault| if matches!(fault, Fault::Abort(_)) { commit() } else { Err(fault) }) {
             Err(Fault::Fatal(Failure::Failed(why))) => {
@@ -138,8 +139,8 @@ fn close_sink(
     }
     let mut is_claimed = false;
     while !tasks.is_empty() {
-        standstill.change(cluster, (Some(marked), marked), &tasks)?;
-        let owners: Vec<_> = tasks.iter().map(|task| owner(task, standstill.checkpoints.get(task), name)).collect();
+        stopped.change(cluster, (Some(marked), marked), &tasks)?;
+        let owners: Vec<_> = tasks.iter().map(|task| owner(task, stopped.checkpoints.get(task), name)).collect();
         if std::mem::replace(&mut is_claimed, true) {
             owners.iter().try_for_each(|&owner| sink.commit(owner))?;
         } else {
@@ -151,7 +152,7 @@ fn close_sink(
         sink.begin(&owners)?;
         let handles = sink.prepare(&owners, SystemClock(std::time::Instant::now()).now(), true)?;
         for (task, handles) in tasks.iter().zip(handles) {
-            let stored = &mut standstill.checkpoints.get_mut(task).expect("it has one").handles;
+            let stored = &mut stopped.checkpoints.get_mut(task).expect("it has one").handles;
             stored.insert(name.clone(), handles);
             stored.retain(|_, handles| !handles.is_empty());
         }
@@ -169,12 +170,12 @@ fn delete(cluster: &Cluster<'_>, marked: &Control) -> Result<(), Fault> {
     let topics: Vec<_> = all.filter(is_own).collect();
     require_mark(cluster, marked)?;
     cluster.delete_group()?;
-    for topic in cluster.widths(&topics)?.keys() {
+    for topic in cluster.partition_counts(&topics)?.keys() {
         require_mark(cluster, marked)?;
         cluster.delete_topic(topic)?;
         crash_point!("reset-deleting");
     }
-    match cluster.widths(&topics)?.keys().next() {
+    match cluster.partition_counts(&topics)?.keys().next() {
         Some(topic) => Err(Fault::Retry(format!("topic {topic} has yet to go"))),
         None => Ok(()),
     }
@@ -184,8 +185,9 @@ fn renew(cluster: &Cluster<'_>, marked: &Control, salt: [u64; 2], to: Start) -> 
     let (plan, found) = (cluster.plan, cluster.describe()?);
     let mut control = settle::first(cluster, &found, salt, to)?;
     control.was_reset = true;
-    let places = settle::places(&plan.dead_letter_topic, found.width(&plan.dead_letter_topic).unwrap_or(0));
-    let ends = cluster.ends(&places, Isolation::Uncommitted)?;
+    let topic_partitions =
+        settle::topic_partitions(&plan.dead_letter_topic, found.partition_count(&plan.dead_letter_topic).unwrap_or(0));
+    let ends = cluster.ends(&topic_partitions, Isolation::Uncommitted)?;
     control.letters.insert(plan.dead_letter_topic.clone(), Letters { first: ends.clone(), next: ends });
     control::update(cluster, |stored| match stored {
         Some(stored) if stored.salt == salt => Ok(stored),

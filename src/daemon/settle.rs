@@ -3,32 +3,37 @@
 use std::collections::BTreeMap;
 
 use super::slot::random;
-use super::start::Ready;
+use super::start::PreparedPipeline;
 use super::{Until, topic_ids};
-use crate::kafka::cluster::{Inspection, Isolation, Place};
-use crate::kafka::{Cluster, Seat, control};
+use crate::kafka::cluster::{ClusterMetadata, Isolation, TopicPartition};
+use crate::kafka::{Cluster, MemberIdentity, control};
 use crate::plan::{Plan, Source, Start};
 use crate::worker::Fault;
 use crate::worker::control::{Control, Run};
 
-pub(super) fn places(topic: &str, width: i32) -> Vec<Place<'_>> {
-    (0..width).map(|partition| (topic, partition)).collect()
+pub(super) fn topic_partitions(topic: &str, partition_count: i32) -> Vec<TopicPartition<'_>> {
+    (0..partition_count).map(|partition| (topic, partition)).collect()
 }
 
-pub(super) fn source_widths(plan: &Plan, found: &Inspection) -> Vec<i32> {
-    plan.sources.iter().map(|source| found.width(&source.topic).unwrap_or(0)).collect()
+pub(super) fn source_partition_counts(plan: &Plan, found: &ClusterMetadata) -> Vec<i32> {
+    plan.sources.iter().map(|source| found.partition_count(&source.topic).unwrap_or(0)).collect()
 }
 
-fn blank(plan: &Plan, found: &Inspection, salt: [u64; 2]) -> Control {
-    let widest = source_widths(plan, found).into_iter().fold(1, i32::max);
-    Control::new(salt, plan.settings.shuffle_partitions.map_or(widest, |count| count as i32))
+fn blank(plan: &Plan, found: &ClusterMetadata, salt: [u64; 2]) -> Control {
+    let most_partitions = source_partition_counts(plan, found).into_iter().fold(1, i32::max);
+    Control::new(salt, plan.settings.shuffle_partitions.map_or(most_partitions, |count| count as i32))
 }
 
 /// The control record of a new life in which every source begins at `start`.
-pub(super) fn first(cluster: &Cluster<'_>, found: &Inspection, salt: [u64; 2], start: Start) -> Result<Control, Fault> {
+pub(super) fn first(
+    cluster: &Cluster<'_>,
+    found: &ClusterMetadata,
+    salt: [u64; 2],
+    start: Start,
+) -> Result<Control, Fault> {
     let (plan, mut control) = (cluster.plan, blank(cluster.plan, found, salt));
-    for (source, width) in plan.sources.iter().zip(source_widths(plan, found)) {
-        control.starts.insert(source.topic.clone(), starts(cluster, source, width, start)?);
+    for (source, partition_count) in plan.sources.iter().zip(source_partition_counts(plan, found)) {
+        control.starts.insert(source.topic.clone(), starts(cluster, source, partition_count, start)?);
     }
     // A reset stores offsets of these topics, which are good only for the topics as they are now.
     let has_offsets = |topic: &String| control.starts.contains_key(topic) || *topic == plan.dead_letter_topic;
@@ -37,16 +42,20 @@ pub(super) fn first(cluster: &Cluster<'_>, found: &Inspection, salt: [u64; 2], s
     settle(cluster, found, Some(control))
 }
 
-fn starts(cluster: &Cluster<'_>, source: &Source, width: i32, start: Start) -> Result<Vec<i64>, Fault> {
+fn starts(cluster: &Cluster<'_>, source: &Source, partition_count: i32, start: Start) -> Result<Vec<i64>, Fault> {
     match start {
-        Start::Earliest => Ok(vec![0; width as usize]),
-        Start::Latest => cluster.ends(&places(&source.topic, width), Isolation::Uncommitted),
-        Start::At(time) => cluster.offsets_at(&places(&source.topic, width), time.0),
+        Start::Earliest => Ok(vec![0; partition_count as usize]),
+        Start::Latest => cluster.ends(&topic_partitions(&source.topic, partition_count), Isolation::Uncommitted),
+        Start::At(time) => cluster.offsets_at(&topic_partitions(&source.topic, partition_count), time.0),
     }
 }
 
 /// The control record with the plan and every source's start in it.
-pub(super) fn settle(cluster: &Cluster<'_>, found: &Inspection, stored: Option<Control>) -> Result<Control, Fault> {
+pub(super) fn settle(
+    cluster: &Cluster<'_>,
+    found: &ClusterMetadata,
+    stored: Option<Control>,
+) -> Result<Control, Fault> {
     let plan = cluster.plan;
     let mut control = stored.unwrap_or_else(|| blank(plan, found, [random(), random()]));
     control.check_not_resetting(&plan.name)?;
@@ -54,17 +63,17 @@ pub(super) fn settle(cluster: &Cluster<'_>, found: &Inspection, stored: Option<C
         return Err(Control::superseded(&plan.name));
     }
     control.session_timeout = control.session_timeout.max(plan.settings.session_timeout);
-    fit(plan, found, &mut control)?;
-    for (source, width) in plan.sources.iter().zip(source_widths(plan, found)) {
+    check_partition_counts(plan, found, &mut control)?;
+    for (source, partition_count) in plan.sources.iter().zip(source_partition_counts(plan, found)) {
         if !control.starts.contains_key(&source.topic) {
-            control.starts.insert(source.topic.clone(), starts(cluster, source, width, source.start)?);
+            control.starts.insert(source.topic.clone(), starts(cluster, source, partition_count, source.start)?);
         }
     }
     Ok(control)
 }
 
 /// Refuses partition counts that stored state does not fit.
-pub(super) fn fit(plan: &Plan, found: &Inspection, control: &mut Control) -> Result<(), Fault> {
+pub(super) fn check_partition_counts(plan: &Plan, found: &ClusterMetadata, control: &mut Control) -> Result<(), Fault> {
     let wanted = plan.settings.shuffle_partitions.map(|count| count as i32);
     if let Some(wanted) = wanted.filter(|&wanted| wanted != control.shuffle_partitions) {
         if plan.stages[plan.sources.len()..].iter().any(|stage| found.topics.contains_key(&stage.topic)) {
@@ -76,18 +85,18 @@ pub(super) fn fit(plan: &Plan, found: &Inspection, control: &mut Control) -> Res
         }
         control.shuffle_partitions = wanted;
     }
-    for (source, width) in plan.sources.iter().zip(source_widths(plan, found)) {
+    for (source, partition_count) in plan.sources.iter().zip(source_partition_counts(plan, found)) {
         match control.starts.get(&source.topic).map(|starts| starts.len() as i32) {
-            Some(first) if width < first => {
+            Some(first) if partition_count < first => {
                 return Err(Fault::unfit(format!(
-                    "topic {} had {first} partitions and has {width}, so it was deleted and made again\n  \
+                    "topic {} had {first} partitions and has {partition_count}, so it was deleted and made again\n  \
                      fix: start over with `semel reset`",
                     source.topic
                 )));
             }
-            Some(first) if width > first && source.partitioned => {
+            Some(first) if partition_count > first && source.partitioned => {
                 return Err(Fault::unfit(format!(
-                    "topic {} had {first} partitions and has {width}, so `partitioned_by` of source {} no longer \
+                    "topic {} had {first} partitions and has {partition_count}, so `partitioned_by` of source {} no longer \
                      tells where a key's state is\n  fix: remove `partitioned_by`, and start over with `semel reset`",
                     source.topic, source.name
                 )));
@@ -102,7 +111,7 @@ pub(super) fn fit(plan: &Plan, found: &Inspection, control: &mut Control) -> Res
 /// the drain that was asked for is already done.
 pub(super) fn run(
     cluster: &Cluster<'_>,
-    Ready { pipeline, .. }: &Ready<'_>,
+    PreparedPipeline { pipeline, .. }: &PreparedPipeline<'_>,
     until: Until,
     instance: &str,
 ) -> Result<Option<Option<Run>>, Fault> {
@@ -111,16 +120,20 @@ pub(super) fn run(
     let mut control = pipeline.control.clone();
     if until != Until::Stopped && !is_drain(&control) {
         let mut ends = BTreeMap::new();
-        for (source, &width) in plan.sources.iter().zip(&pipeline.layout.widths) {
-            ends.insert(source.topic.clone(), cluster.ends(&places(&source.topic, width), Isolation::Uncommitted)?);
+        for (source, &partition_count) in plan.sources.iter().zip(&pipeline.layout.widths) {
+            ends.insert(
+                source.topic.clone(),
+                cluster.ends(&topic_partitions(&source.topic, partition_count), Isolation::Uncommitted)?,
+            );
         }
         // An unfinished run that no other process is in was cut short, and the sources may have grown since.
-        let is_own = |member: &String| Seat::instance_of(member) == instance;
-        let has_company = |run: &Run| Ok(!run.finished && !cluster.members()?.iter().all(is_own));
+        let is_own = |member: &String| MemberIdentity::instance_of(member) == instance;
+        let has_other_processes = |run: &Run| Ok(!run.finished && !cluster.members()?.iter().all(is_own));
         control = control::update(cluster, |stored| {
             let mut control =
                 stored.ok_or_else(|| Fault::unfit(format!("topic {} was emptied", plan.control_topic)))?;
-            let joins = until == Until::End && control.run.as_ref().map_or(Ok::<_, Fault>(false), has_company)?;
+            let joins =
+                until == Until::End && control.run.as_ref().map_or(Ok::<_, Fault>(false), has_other_processes)?;
             if !joins && !is_drain(&control) {
                 control.run = Some(Run { drain: until == Until::Drained, ends: ends.clone(), finished: false });
             }

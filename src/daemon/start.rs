@@ -4,64 +4,67 @@ use std::time::{Duration, Instant};
 
 use super::{settle, topic_ids};
 use crate::engine::limits::Limits;
-use crate::kafka::cluster::Inspection;
+use crate::kafka::cluster::ClusterMetadata;
 use crate::kafka::durability::{self, Finding};
 use crate::kafka::topics::{self, Use};
 use crate::kafka::{Cluster, control};
 use crate::plan::Plan;
 use crate::worker::{Failure, Fault, Pipeline};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A pipeline whose topics exist and are fit.
-pub struct Ready<'p> {
+pub struct PreparedPipeline<'p> {
     pub pipeline: Pipeline<'p>,
     pub limits: Limits,
     pub findings: Vec<Finding>,
 }
 
 pub fn connect(plan: &Plan) -> Result<Cluster<'_>, Failure> {
-    patiently(|| Cluster::connect(plan))
+    with_retries(|| Cluster::connect(plan))
 }
 
 /// Tries `work` again for a while. What has not mended by then is exit code 3.
-pub fn patiently<T>(work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
-    retry(Some(PATIENCE), work)
+pub fn with_retries<T>(work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
+    retry(Some(RETRY_TIMEOUT), work)
 }
 
-/// Once a pipeline runs, it waits for the cluster.
-pub(super) fn for_as_long_as_it_takes<T>(work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
+/// Retries with no time limit, since a running pipeline waits out any outage of the cluster.
+pub(super) fn retry_forever<T>(work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
     retry(None, work)
 }
 
-fn retry<T>(patience: Option<Duration>, mut work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
-    let (started, mut said) = (Instant::now(), Instant::now());
+fn retry<T>(timeout: Option<Duration>, mut work: impl FnMut() -> Result<T, Fault>) -> Result<T, Failure> {
+    let (started, mut last_warning) = (Instant::now(), Instant::now());
     loop {
         let (tried, outcome) = (Instant::now(), work());
-        // Another process took the lock, most likely, and needs as long with it as this one did.
-        let turn =
-            if matches!(outcome, Err(Fault::Abort(_))) { tried.elapsed().min(PATIENCE / 6) } else { Duration::ZERO };
+        // An abort most likely means that another process took the lock, and needs it for as long as this attempt took.
+        let lock_time = if matches!(outcome, Err(Fault::Abort(_))) {
+            tried.elapsed().min(RETRY_TIMEOUT / 6)
+        } else {
+            Duration::ZERO
+        };
         match outcome {
             Ok(done) => return Ok(done),
             Err(Fault::Fatal(failure)) => return Err(failure),
-            Err(fault) if patience.is_some_and(|patience| started.elapsed() > patience + 12 * turn) => {
+            Err(fault) if timeout.is_some_and(|timeout| started.elapsed() > timeout + 12 * lock_time) => {
                 return Err(Failure::Unfit(fault.to_string()));
             }
-            Err(fault) if said.elapsed() > Duration::from_secs(5) => {
+            Err(fault) if last_warning.elapsed() > Duration::from_secs(5) => {
                 tracing::warn!("waiting: {fault}");
-                said = Instant::now();
+                last_warning = Instant::now();
             }
             Err(fault) => tracing::debug!("waiting: {fault}"),
         }
         // At random, so that two processes that want the lock do not keep taking it from each other.
         let pause = (started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1));
-        std::thread::sleep(pause.max(2 * turn).mul_f64(0.5 + fastrand::f64()));
+        std::thread::sleep(pause.max(2 * lock_time).mul_f64(0.5 + fastrand::f64()));
     }
 }
 
 /// The durability check. It changes nothing, except that a new cluster is led to make its own two topics.
-pub fn check(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
-    let judge = |found: Inspection| {
+pub fn check(cluster: &Cluster<'_>) -> Result<(ClusterMetadata, Vec<Finding>), Fault> {
+    let judge = |found: ClusterMetadata| {
         let findings = durability::judge(cluster.plan, &found);
         durability::refusal(&findings).map_or(Ok((found, findings)), |why| Err(Fault::unfit(why)))
     };
@@ -96,10 +99,10 @@ pub fn check(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault>
 }
 
 /// The durability check, and whether stored state fits the topics. It changes no more than [`check`].
-pub fn rehearse(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
+pub fn dry_run(cluster: &Cluster<'_>) -> Result<(ClusterMetadata, Vec<Finding>), Fault> {
     let (found, findings) = check(cluster)?;
     if let Some(mut control) = control::find(cluster)? {
-        settle::fit(cluster.plan, &found, &mut control)?;
+        settle::check_partition_counts(cluster.plan, &found, &mut control)?;
         if control.resetting.is_none() {
             topic_ids::check_at_start(cluster, &control)?;
         }
@@ -107,8 +110,8 @@ pub fn rehearse(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fau
     Ok((found, findings))
 }
 
-/// Checks the cluster, and creates the missing topics whose width does not depend on the control record.
-pub(super) fn create_first_topics(cluster: &Cluster<'_>) -> Result<(Inspection, Vec<Finding>), Fault> {
+/// Checks the cluster, and creates the missing topics whose partition count does not depend on the control record.
+pub(super) fn create_first_topics(cluster: &Cluster<'_>) -> Result<(ClusterMetadata, Vec<Finding>), Fault> {
     let (found, findings) = check(cluster)?;
     match create(cluster, &found, |used| (!matches!(used, Use::Shuffle | Use::State(_))).then_some(1))? {
         true => check(cluster),
@@ -116,8 +119,8 @@ pub(super) fn create_first_topics(cluster: &Cluster<'_>) -> Result<(Inspection, 
     }
 }
 
-/// Checks the cluster, creates what is missing, and settles what a first start settles.
-pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<Ready<'p>, Fault> {
+/// Checks the cluster, creates the missing topics, and completes the control record.
+pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<PreparedPipeline<'p>, Fault> {
     let plan = cluster.plan;
     let (mut found, mut findings) = create_first_topics(cluster)?;
     if upgrade_dead_letter_topic(cluster, &found) {
@@ -125,27 +128,30 @@ pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<Ready<'p>, Fault> {
     }
     let control = control::update(cluster, |stored| settle::settle(cluster, &found, stored))?;
     topic_ids::check_at_start(cluster, &control)?;
-    let layout = control.layout(plan, &settle::source_widths(plan, &found));
+    let layout = control.layout(plan, &settle::source_partition_counts(plan, &found));
     let mut changed = create(cluster, &found, |used| match used {
         Use::State(stage) => Some(layout.widths[stage]),
         _ => Some(control.shuffle_partitions),
     })?;
-    for (stage, &width) in plan.stages.iter().zip(&layout.widths) {
-        if let Some(has) = found.width(&stage.topic).filter(|&has| has != width) {
+    for (stage, &partition_count) in plan.stages.iter().zip(&layout.widths) {
+        if let Some(has) = found.partition_count(&stage.topic).filter(|&has| has != partition_count) {
             return Err(Fault::unfit(format!(
-                "topic {} has {has} partitions, and the pipeline's state is spread over {width}\n  \
+                "topic {} has {has} partitions, and the pipeline's state is spread over {partition_count}\n  \
                  fix: start over with `semel reset`; an internal topic must never be widened",
                 stage.topic
             )));
         }
-        if found.width(&stage.state_topic).is_some_and(|has| has < width) {
-            cluster.widen(&stage.state_topic, width)?;
+        if found.partition_count(&stage.state_topic).is_some_and(|has| has < partition_count) {
+            cluster.add_partitions(&stage.state_topic, partition_count)?;
             changed = true;
         }
     }
     if changed {
-        let is_wide = |found: &Inspection| {
-            plan.stages.iter().zip(&layout.widths).all(|(stage, &width)| found.width(&stage.state_topic) >= Some(width))
+        let is_wide = |found: &ClusterMetadata| {
+            plan.stages
+                .iter()
+                .zip(&layout.widths)
+                .all(|(stage, &partition_count)| found.partition_count(&stage.state_topic) >= Some(partition_count))
         };
         (found, findings) = check(cluster)?;
         if !is_wide(&found) {
@@ -159,12 +165,12 @@ pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<Ready<'p>, Fault> {
         topic_ids::record(plan, &mut stored, &ids)?;
         Ok(stored)
     })?;
-    Ok(Ready { limits: found.limits(plan), findings, pipeline: Pipeline { plan, layout, control } })
+    Ok(PreparedPipeline { limits: found.limits(plan), findings, pipeline: Pipeline { plan, layout, control } })
 }
 
 /// Gives a dead-letter topic that semel 0.1 created the settings of a new one, where the cluster allows that.
 /// Says whether anything changed.
-fn upgrade_dead_letter_topic(cluster: &Cluster<'_>, found: &Inspection) -> bool {
+fn upgrade_dead_letter_topic(cluster: &Cluster<'_>, found: &ClusterMetadata) -> bool {
     let (topic, mut changed) = (&cluster.plan.dead_letter_topic, false);
     for (name, value) in found.topics.get(topic).map(topics::missing_dead_letter_defaults).unwrap_or_default() {
         match cluster.set_config(topic, &[(name.into(), value.into())].into()) {
@@ -181,11 +187,17 @@ fn upgrade_dead_letter_topic(cluster: &Cluster<'_>, found: &Inspection) -> bool 
     changed
 }
 
-/// Creates the missing topics that `width` gives a width for, waits until they have leaders, and says if there were any.
-fn create(cluster: &Cluster<'_>, found: &Inspection, width: impl Fn(Use) -> Option<i32>) -> Result<bool, Fault> {
+/// Creates the missing topics for which `partition_count` gives a count, and waits until they have leaders.
+/// Says whether any was created.
+fn create(
+    cluster: &Cluster<'_>,
+    found: &ClusterMetadata,
+    partition_count: impl Fn(Use) -> Option<i32>,
+) -> Result<bool, Fault> {
     let missing = topics::of(cluster.plan).into_iter().filter(|(name, _)| !found.topics.contains_key(*name));
-    let mut new: Vec<_> =
-        missing.filter_map(|(name, used)| topics::recipe(cluster.plan, name, used, width(used)?)).collect();
+    let mut new: Vec<_> = missing
+        .filter_map(|(name, used)| topics::creation_request(cluster.plan, name, used, partition_count(used)?))
+        .collect();
     if new.is_empty() {
         return Ok(false);
     }
@@ -202,10 +214,10 @@ fn create(cluster: &Cluster<'_>, found: &Inspection, width: impl Fn(Use) -> Opti
     let started = Instant::now();
     loop {
         let found = cluster.describe()?;
-        let is_led = |name| {
+        let has_leaders = |name| {
             found.topics.get(name).is_some_and(|facts| facts.partitions.iter().all(|facts| facts.leader.is_some()))
         };
-        match new.iter().find(|topic| !is_led(&topic.name)) {
+        match new.iter().find(|topic| !has_leaders(&topic.name)) {
             None => return Ok(true),
             Some(topic) if started.elapsed() > Duration::from_secs(5) => {
                 return Err(Fault::Retry(format!("the new topic {} has no leader yet", topic.name)));

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::start::{self, Ready};
+use super::start::{self, PreparedPipeline};
 use super::{Daemon, Progress, topic_ids};
 use crate::engine::TaskId;
-use crate::kafka::cluster::{Isolation, Place};
+use crate::kafka::cluster::{Isolation, TopicPartition};
 use crate::kafka::durability::{self, Finding};
-use crate::kafka::{Seat, control};
+use crate::kafka::{MemberIdentity, control};
 use crate::worker::board::{Standing, Survey};
 use crate::worker::checkpoint::Note;
 use crate::worker::finish::{self, Finish};
@@ -18,26 +18,26 @@ use crate::worker::status::Activity;
 use crate::worker::{Failure, Fault, Pipeline};
 
 /// All in milliseconds.
-const STEP: i64 = 25;
+const TICK: i64 = 25;
 const INSPECT_INTERVAL: i64 = 5_000;
 const OWNERS_INTERVAL: i64 = 1_000;
 const TRIM_INTERVAL: i64 = 5_000;
-const COMPLAINT_DELAY: i64 = 2_000;
-const COMPLAINT_INTERVAL: i64 = 30_000;
+const OUTAGE_WARNING_DELAY: i64 = 2_000;
+const OUTAGE_WARNING_INTERVAL: i64 = 30_000;
 /// How long the stages after a halted one get to catch up. Other processes may keep them busy for ever.
-const HALT_PATIENCE: i64 = 10_000;
+const HALT_TIMEOUT: i64 = 10_000;
 /// How long the local state of a task that has moved is kept, in case it comes back.
-const SHELF_LIFE: Duration = Duration::from_secs(30 * 60);
+const UNUSED_STORE_TTL: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum StopReason {
     Stopped,
     Finished,
     /// A source has more partitions, or a topic must be created again, so the workers start again.
-    Widened,
+    TopicsChanged,
 }
 
-pub struct Watch<'a> {
+pub struct Watcher<'a> {
     daemon: &'a Daemon<'a>,
     pipeline: &'a Pipeline<'a>,
     progress: Progress<'a>,
@@ -48,19 +48,19 @@ pub struct Watch<'a> {
     control_end: Option<i64>,
     /// What each shuffle's task has been trimmed to, and where each source's task was at the start.
     trimmed: BTreeMap<TaskId, i64>,
-    firsts: BTreeMap<TaskId, i64>,
+    start_offsets: BTreeMap<TaskId, i64>,
     /// The ticks at which each of these is next due.
     survey_due: i64,
     inspection_due: i64,
     trim_due: i64,
     owners_due: i64,
     halt_due: Option<i64>,
-    /// While Kafka does not answer: when to say so, and whether that has been done.
-    complaint: Option<(i64, bool)>,
+    /// While Kafka does not answer: the tick of the next warning, and whether any has been logged.
+    outage_warning: Option<(i64, bool)>,
 }
 
-impl<'a> Watch<'a> {
-    pub fn new(daemon: &'a Daemon<'a>, ready: &'a Ready<'a>, progress: Progress<'a>) -> Self {
+impl<'a> Watcher<'a> {
+    pub fn new(daemon: &'a Daemon<'a>, ready: &'a PreparedPipeline<'a>, progress: Progress<'a>) -> Self {
         let ticks = daemon.clock.ticks();
         let mut watch = Self {
             daemon,
@@ -71,53 +71,53 @@ impl<'a> Watch<'a> {
             finish: Finish::default(),
             control_end: None,
             trimmed: BTreeMap::new(),
-            firsts: BTreeMap::new(),
+            start_offsets: BTreeMap::new(),
             survey_due: ticks,
             inspection_due: ticks + INSPECT_INTERVAL,
             trim_due: ticks + TRIM_INTERVAL,
             owners_due: ticks,
             halt_due: None,
-            complaint: None,
+            outage_warning: None,
         };
         watch.note_findings(ready.findings.clone());
         watch
     }
 
-    pub fn until_the_end(mut self) -> Ending {
+    pub fn run(mut self) -> StopReason {
         let Daemon { shutdown, clock, .. } = self.daemon;
         while !shutdown.has_begun() {
-            match self.look() {
-                Ok(Some(ending)) => return ending,
+            match self.poll() {
+                Ok(Some(reason)) => return reason,
                 Ok(None) => {}
                 Err(Fault::Fatal(failure)) => shutdown.begin(Err(failure)),
-                Err(fault) => self.complain(&fault),
+                Err(fault) => self.warn_of_outage(&fault),
             }
-            clock.sleep((self.survey_due - clock.ticks()).clamp(STEP, 4 * STEP));
+            clock.sleep((self.survey_due - clock.ticks()).clamp(TICK, 4 * TICK));
         }
-        Ending::Stopped
+        StopReason::Stopped
     }
 
-    /// A leader that is just moving, or a topic that is just new, is not worth a word.
-    fn complain(&mut self, fault: &Fault) {
+    /// The first warning is delayed, since a leader change or a new topic causes brief errors.
+    fn warn_of_outage(&mut self, fault: &Fault) {
         let ticks = self.daemon.clock.ticks();
-        let (due, said) = self.complaint.get_or_insert((ticks + COMPLAINT_DELAY, false));
+        let (due, is_logged) = self.outage_warning.get_or_insert((ticks + OUTAGE_WARNING_DELAY, false));
         if ticks >= *due {
             tracing::warn!("waiting for Kafka: {fault}");
-            (*due, *said) = (ticks + COMPLAINT_INTERVAL, true);
+            (*due, *is_logged) = (ticks + OUTAGE_WARNING_INTERVAL, true);
         }
     }
 
-    fn look(&mut self) -> Result<Option<Ending>, Fault> {
+    fn poll(&mut self) -> Result<Option<StopReason>, Fault> {
         let ticks = self.daemon.clock.ticks();
         if let Some((_, why)) = &self.daemon.board.orders().halted
-            && ticks >= *self.halt_due.get_or_insert(ticks + HALT_PATIENCE)
+            && ticks >= *self.halt_due.get_or_insert(ticks + HALT_TIMEOUT)
         {
             return Err(Fault::Fatal(Failure::Failed(why.clone())));
         }
         if ticks >= self.inspection_due {
             self.inspection_due = ticks + INSPECT_INTERVAL / 5;
             if self.inspect()? {
-                return Ok(Some(Ending::Widened));
+                return Ok(Some(StopReason::TopicsChanged));
             }
         }
         if ticks < self.survey_due {
@@ -125,7 +125,7 @@ impl<'a> Watch<'a> {
         }
         self.survey_due = ticks + self.survey_interval();
         self.survey()?;
-        if self.complaint.take().is_some_and(|(_, said)| said) {
+        if self.outage_warning.take().is_some_and(|(_, is_logged)| is_logged) {
             tracing::info!("Kafka answers again");
         }
         if ticks >= self.owners_due {
@@ -134,7 +134,7 @@ impl<'a> Watch<'a> {
         }
         if ticks >= self.trim_due {
             self.trim_due = ticks + TRIM_INTERVAL;
-            self.daemon.cache.sweep(SHELF_LIFE);
+            self.daemon.cache.sweep(UNUSED_STORE_TTL);
             self.trim_shuffles();
         }
         self.check_end()
@@ -151,15 +151,16 @@ impl<'a> Watch<'a> {
         }
         // A missing sink's topic is a hold, unless the file declares it.
         let mut sinks = plan.sinks.iter().filter_map(|sink| Some(&sink.kafka()?.topic));
-        let deleted = sinks.find(|topic| found.width(topic).is_none());
+        let deleted = sinks.find(|topic| found.partition_count(topic).is_none());
         if let Some(topic) = deleted.or(has_lost_letters.then_some(&plan.dead_letter_topic)) {
             tracing::warn!("topic {topic} was deleted, and the pipeline goes on with a new one");
             return Ok(true);
         }
         self.inspection_due = self.daemon.clock.ticks() + INSPECT_INTERVAL;
-        // For a shuffle, the new start fails and says why.
+        // If a shuffle topic has grown, the restart fails with the cause.
         let mut stages = plan.stages.iter().zip(&self.pipeline.layout.widths);
-        let widened = stages.find(|(stage, width)| found.width(&stage.topic) > Some(**width));
+        let widened =
+            stages.find(|(stage, partition_count)| found.partition_count(&stage.topic) > Some(**partition_count));
         Ok(widened.inspect(|(stage, _)| tracing::info!("topic {} has new partitions", stage.topic)).is_some())
     }
 
@@ -186,20 +187,21 @@ impl<'a> Watch<'a> {
         };
         let idles =
             plan.sources.iter().filter(|source| !source.peers.is_empty()).filter_map(|source| source.idle_after);
-        idles.fold(wanted, |wanted, idle_after| wanted.min(idle_after / 2)).max(2 * STEP)
+        idles.fold(wanted, |wanted, idle_after| wanted.min(idle_after / 2)).max(2 * TICK)
     }
 
-    fn place(&self, task: TaskId) -> Place<'a> {
+    fn topic_partition(&self, task: TaskId) -> TopicPartition<'a> {
         (&self.pipeline.plan.stages[task.stage].topic, task.partition)
     }
 
     fn survey(&mut self) -> Result<(), Fault> {
         let Daemon { cluster, board, clock, plan, .. } = self.daemon;
-        let (taken, mut places) = (clock.ticks(), self.tasks.iter().map(|&task| self.place(task)).collect::<Vec<_>>());
-        // In this order: all that a committed task wrote then lies before the ends.
-        let committed = cluster.committed(&places)?;
-        places.push((&plan.control_topic, 0));
-        let ends = cluster.ends(&places, Isolation::Uncommitted)?;
+        let (taken, mut topic_partitions) =
+            (clock.ticks(), self.tasks.iter().map(|&task| self.topic_partition(task)).collect::<Vec<_>>());
+        // The offsets are read before the ends, so that everything written by those commits lies before the ends.
+        let committed = cluster.committed(&topic_partitions)?;
+        topic_partitions.push((&plan.control_topic, 0));
+        let ends = cluster.ends(&topic_partitions, Isolation::Uncommitted)?;
         let tasks = self.tasks.iter().zip(committed).zip(&ends).map(|((&task, committed), &end)| {
             let committed = committed.and_then(|committed| Some((committed.offset, Note::of(&committed)?)));
             (task, Standing { committed, end })
@@ -250,15 +252,15 @@ impl<'a> Watch<'a> {
         if due.is_empty() {
             return;
         }
-        let places: Vec<_> = due.iter().map(|&(task, offset)| (self.place(task), offset)).collect();
-        match self.daemon.cluster.delete_before(&places) {
+        let topic_partitions: Vec<_> = due.iter().map(|&(task, offset)| (self.topic_partition(task), offset)).collect();
+        match self.daemon.cluster.delete_before(&topic_partitions) {
             Ok(()) => self.trimmed.extend(due),
             Err(Fault::Fatal(why)) => self.daemon.board.warn_once(format!("the shuffle topics will grow: {why}")),
             Err(fault) => tracing::debug!("{fault}"),
         }
     }
 
-    fn check_end(&mut self) -> Result<Option<Ending>, Fault> {
+    fn check_end(&mut self) -> Result<Option<StopReason>, Fault> {
         let Daemon { board, cluster, shutdown, plan, .. } = self.daemon;
         let orders = board.orders();
         if orders.run.is_none() && orders.halted.is_none() {
@@ -277,7 +279,7 @@ impl<'a> Watch<'a> {
             return Ok(None);
         }
         self.trim_shuffles();
-        start::for_as_long_as_it_takes(|| {
+        start::retry_forever(|| {
             control::update(cluster, |stored| {
                 let mut control = stored.unwrap_or_else(|| self.pipeline.control.clone());
                 let same =
@@ -297,7 +299,7 @@ impl<'a> Watch<'a> {
             }
         }
         shutdown.begin(Ok(()));
-        Ok(Some(Ending::Finished))
+        Ok(Some(StopReason::Finished))
     }
 
     /// Whether this process's workers have taken over their outside sinks, and so will leave them clean. With nothing
@@ -309,7 +311,7 @@ impl<'a> Watch<'a> {
         }
         let reports = board.reports.all();
         let tasks: Vec<_> = reports.values().flat_map(|report| &report.tasks).collect();
-        let is_other = |member: &String| Seat::instance_of(member) != instance;
+        let is_other = |member: &String| MemberIdentity::instance_of(member) != instance;
         Ok(reports.values().all(|report| report.joined)
             && tasks.iter().all(|(_, activity)| *activity == Activity::Working)
             && (tasks.len() == self.tasks.len() || cluster.members()?.iter().any(is_other)))
@@ -322,7 +324,7 @@ impl<'a> Watch<'a> {
         for (&task, standing) in orders.survey.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len()) {
             let end = run.end_of(plan, task);
             let next = standing.committed.map_or(self.pipeline.control.start_of(plan, task), |(next, _)| next).min(end);
-            let first = *self.firsts.entry(task).or_insert(next);
+            let first = *self.start_offsets.entry(task).or_insert(next);
             (done, all) = (done + (next - first).max(0), all + (end - first).max(0));
         }
         (self.progress)(done as u64, all as u64);

@@ -5,11 +5,11 @@ use super::cluster::Config;
 use super::native::{Code, Error};
 use crate::worker::Fault;
 
-const WAIT: i64 = 10_000;
+const REQUEST_TIMEOUT: i64 = 10_000;
 
 impl Cluster<'_> {
     /// Sorts the error of a request that the broker may turn down for good.
-    fn turned_down(&self, doing: &str, error: &Error, fix: &str) -> Fault {
+    fn alter_fault(&self, doing: &str, error: &Error, fix: &str) -> Fault {
         match error.code {
             Code::InvalidConfig
             | Code::InvalidRequest
@@ -21,10 +21,10 @@ impl Cluster<'_> {
     }
 
     pub fn delete_topic(&self, topic: &str) -> Result<(), Fault> {
-        match self.client.delete_topic(topic, WAIT) {
+        match self.client.delete_topic(topic, REQUEST_TIMEOUT) {
             Err(error) if !error.is_unknown_topic() => {
                 let fix = "set delete.topic.enable=true on the brokers, or have the topic deleted";
-                Err(self.turned_down(&format!("deleting topic {topic}"), &error, fix))
+                Err(self.alter_fault(&format!("deleting topic {topic}"), &error, fix))
             }
             _ => Ok(()),
         }
@@ -32,7 +32,7 @@ impl Cluster<'_> {
 
     /// Deletes the pipeline's group, and so its offsets.
     pub fn delete_group(&self) -> Result<(), Fault> {
-        match self.client.delete_group(&self.plan.name, WAIT) {
+        match self.client.delete_group(&self.plan.name, REQUEST_TIMEOUT) {
             Err(error) if error.code != Code::GroupIdNotFound => {
                 Err(self.fault(&format!("deleting group {}", self.plan.name), &error))
             }
@@ -41,8 +41,8 @@ impl Cluster<'_> {
     }
 
     pub fn set_config(&self, topic: &str, changes: &Config) -> Result<(), Fault> {
-        self.client.set_config(topic, changes, WAIT).map_err(|error| {
-            self.turned_down(&format!("changing the settings of topic {topic}"), &error, "correct its `config`")
+        self.client.set_config(topic, changes, REQUEST_TIMEOUT).map_err(|error| {
+            self.alter_fault(&format!("changing the settings of topic {topic}"), &error, "correct its `config`")
         })
     }
 }

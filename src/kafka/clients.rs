@@ -12,17 +12,17 @@ use crate::worker::{Fault, Pipeline};
 pub type KafkaClients<'p> = Clients<Member<'p>, KafkaFetcher<'p>, KafkaProducer<'p>>;
 
 /// Who a worker is on the cluster.
-pub struct Seat {
+pub struct MemberIdentity {
     pub member_id: String,
     pub transactional_id: String,
     /// The stages whose tasks it takes.
     pub stages: Vec<StageId>,
 }
 
-impl Seat {
+impl MemberIdentity {
     /// The broker gives a static member that comes back its old tasks, so `shape` must change when they should.
-    pub fn member_id(instance: &str, worker: usize, shape: u64) -> String {
-        format!("{instance}-{worker}-{shape:06x}")
+    pub fn member_id(instance: &str, worker: usize, subscription_hash: u64) -> String {
+        format!("{instance}-{worker}-{subscription_hash:06x}")
     }
 
     pub fn instance_of(member_id: &str) -> &str {

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use super::closing::CLOSING;
 use super::member::group_offset;
-use super::native::{Client, Code, Entry, Error, GroupFacts, Topic};
-pub use super::native::{Config, Isolation, NewTopic, PartitionFacts};
+use super::native::{Client, Code, Error, GroupDescription, PartitionOffset, Topic};
+pub use super::native::{Config, Isolation, NewTopic, PartitionMetadata};
 use super::reader::Reader;
-use super::{Seat, security, settings, topics};
+use super::{MemberIdentity, security, settings, topics};
 use crate::engine::TaskId;
 use crate::engine::limits::{Limits, TopicLimits};
 use crate::model::record::Record;
@@ -21,51 +21,51 @@ use crate::worker::control::Control;
 use crate::worker::ports::{Bounds, Event, GroupOffset};
 
 /// How long one request may take, in milliseconds.
-const WAIT: i64 = 5_000;
-const CONNECT_TIME: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: i64 = 5_000;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A topic's name and a partition.
-pub type Place<'a> = (&'a str, i32);
+pub type TopicPartition<'a> = (&'a str, i32);
 
 pub struct Cluster<'p> {
     pub plan: &'p Plan,
     /// The client asks about the topics that it has handles for.
     _topics: Vec<Topic>,
     pub(super) client: Arc<Client>,
-    /// Describes the group. It is made when first needed, and again after each failure.
+    /// The client that describes the group. A failed request may stay pending, so each failure replaces the client.
     group_client: Mutex<Option<Arc<Client>>>,
-    last_inspection: Mutex<Option<Arc<Inspection>>>,
+    cached_metadata: Mutex<Option<Arc<ClusterMetadata>>>,
     /// The control record as it was last read, and where its topic ended.
     pub(super) control: Mutex<Option<(Option<Control>, i64)>>,
 }
 
 /// The pipeline's topics and Kafka's own two, at one moment.
 #[derive(Clone, Debug, Default)]
-pub struct Inspection {
+pub struct ClusterMetadata {
     pub brokers: Vec<i32>,
-    /// One that does not exist is not here.
-    pub topics: BTreeMap<String, TopicFacts>,
-    /// Those that semel may not even see.
+    /// Only the topics that exist.
+    pub topics: BTreeMap<String, TopicMetadata>,
+    /// The topics that semel has no ACL to describe.
     pub hidden: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct TopicFacts {
-    pub partitions: Vec<PartitionFacts>,
+pub struct TopicMetadata {
+    pub partitions: Vec<PartitionMetadata>,
     /// `None` if semel may not read it, or did not ask.
     pub config: Option<Config>,
     /// The names of the settings that the topic has of its own, and not from the broker's defaults.
     pub overrides: BTreeSet<String>,
 }
 
-impl TopicFacts {
+impl TopicMetadata {
     pub fn setting(&self, name: &str) -> Option<&str> {
         self.config.as_ref()?.get(name).map(String::as_str)
     }
 }
 
-impl Inspection {
-    pub fn width(&self, topic: &str) -> Option<i32> {
+impl ClusterMetadata {
+    pub fn partition_count(&self, topic: &str) -> Option<i32> {
         self.topics.get(topic).map(|facts| facts.partitions.len() as i32)
     }
 
@@ -91,8 +91,8 @@ impl Inspection {
     }
 }
 
-fn entries(places: &[Place<'_>], offset: i64) -> Vec<Entry> {
-    places.iter().map(|&(topic, partition)| Entry::new(topic, partition, offset)).collect()
+fn entries(topic_partitions: &[TopicPartition<'_>], offset: i64) -> Vec<PartitionOffset> {
+    topic_partitions.iter().map(|&(topic, partition)| PartitionOffset::new(topic, partition, offset)).collect()
 }
 
 impl<'p> Cluster<'p> {
@@ -106,14 +106,14 @@ impl<'p> Cluster<'p> {
             _topics: names.map(|name| client.topic(name)).collect(),
             client,
             group_client: Mutex::default(),
-            last_inspection: Mutex::default(),
+            cached_metadata: Mutex::default(),
             control: Mutex::default(),
         };
         let started = Instant::now();
         while let Err(error) = cluster.client.metadata(1_000) {
             security::refusal(&cluster.client).map_or(Ok(()), Err)?;
-            if started.elapsed() > CONNECT_TIME {
-                let why = cluster.client.trouble().unwrap_or(error.text);
+            if started.elapsed() > CONNECT_TIMEOUT {
+                let why = cluster.client.connection_error().unwrap_or(error.text);
                 return Err(Fault::unfit(format!(
                     "no Kafka broker answers at {}: {why}\n  fix: start Kafka, or correct kafka.brokers; \
                      [kafka.tls] and [kafka.sasl] must also match the listener",
@@ -129,12 +129,15 @@ impl<'p> Cluster<'p> {
     }
 
     /// Partitions and replicas, without settings.
-    pub fn describe(&self) -> Result<Inspection, Fault> {
-        let metadata = self.client.metadata(WAIT).map_err(|error| self.fault("Kafka does not answer", &error))?;
-        let mut found = Inspection { brokers: metadata.brokers, ..Inspection::default() };
+    pub fn describe(&self) -> Result<ClusterMetadata, Fault> {
+        let metadata =
+            self.client.metadata(REQUEST_TIMEOUT).map_err(|error| self.fault("Kafka does not answer", &error))?;
+        let mut found = ClusterMetadata { brokers: metadata.brokers, ..ClusterMetadata::default() };
         for (name, partitions) in metadata.topics {
             match partitions {
-                Ok(partitions) => _ = found.topics.insert(name, TopicFacts { partitions, ..TopicFacts::default() }),
+                Ok(partitions) => {
+                    _ = found.topics.insert(name, TopicMetadata { partitions, ..TopicMetadata::default() })
+                }
                 Err(error) if error.is_denied() => _ = found.hidden.insert(name),
                 Err(error) if error.is_unknown_topic() => {}
                 Err(error) => return Err(self.fault(&format!("describing topic {name}"), &error)),
@@ -144,7 +147,7 @@ impl<'p> Cluster<'p> {
     }
 
     /// The partition count of each of these topics that exists, whether or not the plan has it.
-    pub fn widths(&self, topics: &[&str]) -> Result<BTreeMap<String, i32>, Fault> {
+    pub fn partition_counts(&self, topics: &[&str]) -> Result<BTreeMap<String, i32>, Fault> {
         let _known: Vec<_> = topics.iter().map(|name| self.client.topic(name)).collect();
         let found = self.describe()?;
         if let Some(topic) = topics.iter().find(|&&topic| found.hidden.contains(topic)) {
@@ -153,12 +156,13 @@ impl<'p> Cluster<'p> {
                 settings::ACLS
             )));
         }
-        Ok(topics.iter().filter_map(|&topic| Some((topic.into(), found.width(topic)?))).collect())
+        Ok(topics.iter().filter_map(|&topic| Some((topic.into(), found.partition_count(topic)?))).collect())
     }
 
     /// Each of these topics that exists, with its id if the cluster has topic ids.
     pub fn topic_ids(&self, topics: &[&str]) -> Result<BTreeMap<String, Option<String>>, Fault> {
-        let found = self.client.topic_ids(topics, WAIT).map_err(|error| self.fault("describing topics", &error))?;
+        let found =
+            self.client.topic_ids(topics, REQUEST_TIMEOUT).map_err(|error| self.fault("describing topics", &error))?;
         let exists = |(name, id): (String, Result<_, Error>)| match id {
             Ok(id) => Some(Ok((name, id))),
             Err(error) if error.is_unknown_topic() => None,
@@ -168,13 +172,13 @@ impl<'p> Cluster<'p> {
     }
 
     /// Partitions, replicas and settings.
-    pub fn inspect(&self) -> Result<Inspection, Fault> {
+    pub fn inspect(&self) -> Result<ClusterMetadata, Fault> {
         let mut found = self.describe()?;
         let names: Vec<_> = found.topics.keys().map(String::as_str).collect();
         if names.is_empty() {
             return Ok(found);
         }
-        let configs = self.client.topic_configs(&names, WAIT);
+        let configs = self.client.topic_configs(&names, REQUEST_TIMEOUT);
         for (name, config) in configs.map_err(|error| self.fault("reading the topics' settings", &error))? {
             match config {
                 Ok((config, overrides)) => {
@@ -185,27 +189,32 @@ impl<'p> Cluster<'p> {
                 Err(error) => return Err(self.fault(&format!("reading the settings of topic {name}"), &error)),
             }
         }
-        *self.last_inspection.lock() = Some(Arc::new(found.clone()));
+        *self.cached_metadata.lock() = Some(Arc::new(found.clone()));
         Ok(found)
     }
 
     /// What [`Self::inspect`] last gave. The daemon calls that every few seconds.
-    pub(super) fn last_inspection(&self) -> Result<Arc<Inspection>, Fault> {
-        let last = self.last_inspection.lock().clone();
+    pub(super) fn cached_metadata(&self) -> Result<Arc<ClusterMetadata>, Fault> {
+        let last = self.cached_metadata.lock().clone();
         last.map_or_else(|| self.inspect().map(Arc::new), Ok)
     }
 
-    /// `None` if semel may not read them.
+    /// A broker's settings, or `None` if semel may not read them.
     pub fn broker_config(&self, broker: i32) -> Option<Config> {
-        self.client.broker_config(broker, WAIT).ok()
+        self.client.broker_config(broker, REQUEST_TIMEOUT).ok()
     }
 
     /// `what` is -2 for the first offset, -1 for the end, or a time.
-    pub(super) fn offsets(&self, places: &[Place<'_>], what: i64, isolation: Isolation) -> Result<Vec<i64>, Fault> {
-        if places.is_empty() {
+    pub(super) fn offsets(
+        &self,
+        topic_partitions: &[TopicPartition<'_>],
+        what: i64,
+        isolation: Isolation,
+    ) -> Result<Vec<i64>, Fault> {
+        if topic_partitions.is_empty() {
             return Ok(Vec::new());
         }
-        match self.client.list_offsets(&entries(places, what), isolation, WAIT) {
+        match self.client.list_offsets(&entries(topic_partitions, what), isolation, REQUEST_TIMEOUT) {
             Ok(found) => Ok(found.into_iter().map(|entry| entry.offset).collect()),
             Err(error) => {
                 // The leaders may have moved.
@@ -215,26 +224,26 @@ impl<'p> Cluster<'p> {
         }
     }
 
-    pub fn ends(&self, places: &[Place<'_>], isolation: Isolation) -> Result<Vec<i64>, Fault> {
-        self.offsets(places, -1, isolation)
+    pub fn ends(&self, topic_partitions: &[TopicPartition<'_>], isolation: Isolation) -> Result<Vec<i64>, Fault> {
+        self.offsets(topic_partitions, -1, isolation)
     }
 
-    pub fn bounds(&self, places: &[Place<'_>]) -> Result<Vec<Bounds>, Fault> {
-        let starts = self.offsets(places, -2, Isolation::Uncommitted)?;
-        let ends = self.ends(places, Isolation::Uncommitted)?;
+    pub fn bounds(&self, topic_partitions: &[TopicPartition<'_>]) -> Result<Vec<Bounds>, Fault> {
+        let starts = self.offsets(topic_partitions, -2, Isolation::Uncommitted)?;
+        let ends = self.ends(topic_partitions, Isolation::Uncommitted)?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| Bounds { start, end }).collect())
     }
 
     /// The first offset whose Kafka timestamp is `time` or later, or else the end.
-    pub fn offsets_at(&self, places: &[Place<'_>], time: i64) -> Result<Vec<i64>, Fault> {
-        let ends = self.ends(places, Isolation::Uncommitted)?;
-        let found = self.offsets(places, time.max(0), Isolation::Uncommitted)?;
+    pub fn offsets_at(&self, topic_partitions: &[TopicPartition<'_>], time: i64) -> Result<Vec<i64>, Fault> {
+        let ends = self.ends(topic_partitions, Isolation::Uncommitted)?;
+        let found = self.offsets(topic_partitions, time.max(0), Isolation::Uncommitted)?;
         Ok(found.into_iter().zip(ends).map(|(found, end)| if found < 0 { end } else { found }).collect())
     }
 
     /// The group's offsets as last committed, whatever transactions are open.
-    pub fn committed(&self, places: &[Place<'_>]) -> Result<Vec<Option<GroupOffset>>, Fault> {
-        let found = self.client.committed(&entries(places, 0), WAIT);
+    pub fn committed(&self, topic_partitions: &[TopicPartition<'_>]) -> Result<Vec<Option<GroupOffset>>, Fault> {
+        let found = self.client.committed(&entries(topic_partitions, 0), REQUEST_TIMEOUT);
         let found =
             found.map_err(|error| self.fault(&format!("reading the offsets of group {}", self.plan.name), &error));
         Ok(found?.into_iter().map(group_offset).collect())
@@ -247,17 +256,18 @@ impl<'p> Cluster<'p> {
 
     /// The tasks that the group has given to processes other than `instance`.
     pub fn tasks_of_others(&self, instance: &str) -> Result<BTreeSet<TaskId>, Fault> {
-        let others = self.group()?.members.into_iter().filter(|member| Seat::instance_of(&member.id) != instance);
+        let others =
+            self.group()?.members.into_iter().filter(|member| MemberIdentity::instance_of(&member.id) != instance);
         let task = |(topic, partition): (String, i32)| {
             Some(TaskId { stage: self.plan.stages.iter().position(|stage| stage.topic == topic)?, partition })
         };
         Ok(others.flat_map(|member| member.partitions).filter_map(task).collect())
     }
 
-    pub(super) fn group(&self) -> Result<GroupFacts, Fault> {
+    pub(super) fn group(&self) -> Result<GroupDescription, Fault> {
         let mut kept = self.group_client.lock();
         let client = kept.take().map_or_else(|| settings::observer(self.plan), Ok)?;
-        let group = client.describe_group(&self.plan.name, WAIT);
+        let group = client.describe_group(&self.plan.name, REQUEST_TIMEOUT);
         match &group {
             Ok(_) => *kept = Some(client),
             Err(_) => CLOSING.close(client),
@@ -265,10 +275,12 @@ impl<'p> Cluster<'p> {
         group.map_err(|error| self.fault(&format!("describing group {}", self.plan.name), &error))
     }
 
-    /// Creates topics. One that another process has just made is no error.
+    /// Creates topics. A topic that another process has just created is no error.
     pub fn create(&self, topics: &[NewTopic]) -> Result<(), Fault> {
-        let made =
-            self.client.create_topics(topics, 2 * WAIT).map_err(|error| self.fault("creating topics", &error))?;
+        let made = self
+            .client
+            .create_topics(topics, 2 * REQUEST_TIMEOUT)
+            .map_err(|error| self.fault("creating topics", &error))?;
         for (name, outcome) in made {
             match outcome {
                 Ok(()) => tracing::info!("created topic {name}"),
@@ -290,8 +302,8 @@ impl<'p> Cluster<'p> {
     }
 
     /// Gives a topic at least `total` partitions.
-    pub fn widen(&self, topic: &str, total: i32) -> Result<(), Fault> {
-        match self.client.widen(topic, total as usize, 2 * WAIT) {
+    pub fn add_partitions(&self, topic: &str, total: i32) -> Result<(), Fault> {
+        match self.client.add_partitions(topic, total as usize, 2 * REQUEST_TIMEOUT) {
             Err(error) if error.code != Code::InvalidPartitions => {
                 Err(self.fault(&format!("adding partitions to topic {topic}"), &error))
             }
@@ -300,17 +312,20 @@ impl<'p> Cluster<'p> {
     }
 
     /// Deletes the messages of each partition that lie before its offset.
-    pub fn delete_before(&self, offsets: &[(Place<'_>, i64)]) -> Result<(), Fault> {
-        let before: Vec<_> = offsets.iter().map(|&((topic, partition), at)| Entry::new(topic, partition, at)).collect();
-        self.client.delete_records(&before, WAIT).map_err(|error| self.fault("deleting shuffled records", &error))
+    pub fn delete_before(&self, offsets: &[(TopicPartition<'_>, i64)]) -> Result<(), Fault> {
+        let before: Vec<_> =
+            offsets.iter().map(|&((topic, partition), at)| PartitionOffset::new(topic, partition, at)).collect();
+        self.client
+            .delete_records(&before, REQUEST_TIMEOUT)
+            .map_err(|error| self.fault("deleting shuffled records", &error))
     }
 
     /// Gives `each` the committed messages of some partitions, from the start of each range to its end or later.
-    /// An open transaction inside a range is waited for, until nothing has come for `patience`.
+    /// An open transaction inside a range is waited for, until nothing has come for `timeout`.
     pub fn read(
         &self,
-        ranges: &[(Place<'_>, Bounds)],
-        patience: Duration,
+        ranges: &[(TopicPartition<'_>, Bounds)],
+        timeout: Duration,
         mut each: impl FnMut(Record<'_>),
     ) -> Result<(), Fault> {
         let mut unread: BTreeMap<_, _> = ranges.iter().enumerate().filter(|(_, (_, at))| at.start < at.end).collect();
@@ -323,10 +338,10 @@ impl<'p> Cluster<'p> {
         for (&index, ((topic, partition), range)) in &unread {
             reader.start(topic, *partition, range.start, index)?;
         }
-        let mut heard = Instant::now();
+        let mut last_message = Instant::now();
         let outcome = loop {
             let Some((_, ((topic, partition), _))) = unread.first_key_value() else { break Ok(()) };
-            if heard.elapsed() > patience {
+            if last_message.elapsed() > timeout {
                 break Err(Fault::Retry(format!("topic {topic}, partition {partition} cannot be read to its end")));
             }
             let read = reader.read(100, |index, event| {
@@ -335,7 +350,7 @@ impl<'p> Cluster<'p> {
                     Event::Message(record) => {
                         if unread.contains_key(&index) {
                             each(record);
-                            heard = Instant::now();
+                            last_message = Instant::now();
                         }
                         record.origin.offset + 1
                     }

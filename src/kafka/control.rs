@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Cluster;
-use super::cluster::Place;
+use super::cluster::TopicPartition;
 use super::producer::Producer;
-use super::settings::Writing;
+use super::settings::ProducerMode;
 use crate::engine::batch::{Message, Topic};
 use crate::worker::checkpoint::{Checkpoint, Key};
 use crate::worker::control::Control;
@@ -15,25 +15,25 @@ pub(super) const KEY: &[u8] = b"pipeline";
 
 /// The record, if there is one, and the offset at which the topic ended.
 pub fn read(cluster: &Cluster<'_>) -> Result<(Option<Control>, i64), Fault> {
-    let place = (&*cluster.plan.control_topic, 0);
-    let (bounds, mut last) = (cluster.bounds(&[place])?[0], None);
+    let topic_partition = (&*cluster.plan.control_topic, 0);
+    let (bounds, mut last) = (cluster.bounds(&[topic_partition])?[0], None);
     let known = || cluster.control.lock();
     if let Some(same) = known().clone().filter(|(_, end)| *end == bounds.end) {
         return Ok(same);
     }
-    cluster.read(&[(place, bounds)], Duration::from_secs(5), |record| {
+    cluster.read(&[(topic_partition, bounds)], Duration::from_secs(5), |record| {
         if record.key == Some(KEY) {
             last = record.value.map(Control::decode);
         }
     })?;
-    let unfit = |why| Fault::unfit(format!("the record in topic {} {why}", place.0));
+    let unfit = |why| Fault::unfit(format!("the record in topic {} {why}", topic_partition.0));
     let found = (last.transpose().map_err(unfit)?, bounds.end);
     Ok(known().insert(found).clone())
 }
 
 /// The record, where even its topic may be missing.
 pub fn find(cluster: &Cluster<'_>) -> Result<Option<Control>, Fault> {
-    if cluster.widths(&[&cluster.plan.control_topic])?.is_empty() {
+    if cluster.partition_counts(&[&cluster.plan.control_topic])?.is_empty() {
         return Ok(None);
     }
     // A record that cannot be read may lie behind the open transaction of a holder that died.
@@ -48,12 +48,12 @@ pub fn confirm(cluster: &Cluster<'_>, own: &Pipeline<'_>) -> Result<(), Fault> {
     read(cluster)?.0.map_or(Ok(()), |control| control.admits(&own.control, &own.plan.name))
 }
 
-/// Takes the pipeline's lock, which is a transactional id: whoever takes it next fences this holder's commit.
+/// Takes the pipeline's lock, which is a transactional id. The next process to take it fences this producer.
 pub(super) fn lock(cluster: &Cluster<'_>, topics: &[&str]) -> Result<Producer, Fault> {
-    Producer::start(cluster.plan, Writing::Transactions { id: &cluster.plan.control_topic }, topics)
+    Producer::start(cluster.plan, ProducerMode::Transactions { id: &cluster.plan.control_topic }, topics)
 }
 
-/// `topic` is an index among the topics of [`lock`]. A producer does not look at the message's own.
+/// `topic` is an index among the topics of [`lock`]. A producer ignores the message's own topic.
 fn put(producer: &mut Producer, topic: usize, partition: i32, key: &[u8], value: &[u8]) -> Result<(), Fault> {
     producer.send(topic, &Message::internal(Topic::DeadLetter, partition, Some(key), Some(value)))
 }
@@ -88,13 +88,13 @@ pub fn update(
     outcome
 }
 
-/// Replaces the record `was`, and some checkpoints, in one transaction. `confirm` has the last word, once the open
-/// transaction keeps everyone from reading the record. After an error the change may or may not have been made.
+/// Replaces the record `was`, and some checkpoints, in one transaction. `confirm` can still refuse the change, and is
+/// called while the open transaction blocks all readers of the record. After an error the outcome is unknown.
 pub(super) fn replace(
     cluster: &Cluster<'_>,
     was: Option<&Control>,
     control: &Control,
-    checkpoints: &[(Place<'_>, &Checkpoint)],
+    checkpoints: &[(TopicPartition<'_>, &Checkpoint)],
     confirm: impl FnOnce() -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let state_topics = checkpoints.iter().map(|((topic, _), _)| *topic);

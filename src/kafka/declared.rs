@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::cluster::{Config, Inspection, NewTopic, TopicFacts};
+use super::cluster::{ClusterMetadata, Config, NewTopic, TopicMetadata};
 use super::{Cluster, topics};
 use crate::plan::Plan;
 use crate::plan::settings::DeclaredTopic;
@@ -34,7 +34,7 @@ fn refused(what: String, fix: impl Into<String>) -> Difference {
 }
 
 /// `pinned` are the topics by whose partitions state is kept.
-pub fn compare(plan: &Plan, found: &Inspection, pinned: &[&str]) -> Vec<Comparison> {
+pub fn compare(plan: &Plan, found: &ClusterMetadata, pinned: &[&str]) -> Vec<Comparison> {
     let uses = topics::of(plan);
     let compare = |declared: &DeclaredTopic| {
         let name = &*declared.name;
@@ -49,14 +49,14 @@ pub fn compare(plan: &Plan, found: &Inspection, pinned: &[&str]) -> Vec<Comparis
                 format!("it needs replication factor {replicas}, and the number of brokers is {brokers}"),
                 "add brokers, or lower replication_factor",
             )],
-            None => topics::recipe(plan, name, used, 1).map(Difference::Missing).into_iter().collect(),
+            None => topics::creation_request(plan, name, used, 1).map(Difference::Missing).into_iter().collect(),
         };
         Comparison { topic: name.into(), differences }
     };
     plan.settings.topics.iter().map(compare).collect()
 }
 
-fn differences(declared: &DeclaredTopic, facts: &TopicFacts, is_pinned: bool) -> Vec<Difference> {
+fn differences(declared: &DeclaredTopic, facts: &TopicMetadata, is_pinned: bool) -> Vec<Difference> {
     let has = facts.partitions.len() as i32;
     let mut found = Vec::new();
     match declared.partitions.map(|count| count as i32) {
@@ -123,7 +123,7 @@ impl Comparison {
         if !settings.is_empty() {
             cluster.set_config(&self.topic, &settings)?;
         }
-        partitions.map_or(Ok(()), |total| cluster.widen(&self.topic, total))
+        partitions.map_or(Ok(()), |total| cluster.add_partitions(&self.topic, total))
     }
 }
 

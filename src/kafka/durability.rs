@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::cluster::{Inspection, TopicFacts};
+use super::cluster::{ClusterMetadata, TopicMetadata};
 use super::topics::{self, Use};
 use crate::config::wording::counted;
 use crate::plan::Plan;
@@ -26,34 +26,34 @@ impl fmt::Display for Finding {
 }
 
 /// All that is wrong with the topics that exist, and each missing one that semel will not make.
-pub fn judge(plan: &Plan, cluster: &Inspection) -> Vec<Finding> {
+pub fn judge(plan: &Plan, cluster: &ClusterMetadata) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (topic, used) in topics::of(plan) {
-        let mut judge = Judge { plan, topic, used, findings: &mut findings };
+        let mut check = TopicCheck { plan, topic, used, findings: &mut findings };
         match cluster.topics.get(topic) {
-            Some(facts) if used.is_written() => judge.written(facts),
+            Some(facts) if used.is_written() => check.written(facts),
             Some(_) => {}
-            None if cluster.hidden.contains(topic) => judge.hidden(),
-            None if used.is_kafkas() => {}
-            None => judge.missing(cluster.brokers.len()),
+            None if cluster.hidden.contains(topic) => check.hidden(),
+            None if used.is_broker_internal() => {}
+            None => check.missing(cluster.brokers.len()),
         }
     }
     findings
 }
 
-struct Judge<'a> {
+struct TopicCheck<'a> {
     plan: &'a Plan,
     topic: &'a str,
     used: Use,
     findings: &'a mut Vec<Finding>,
 }
 
-impl Judge<'_> {
+impl TopicCheck<'_> {
     fn warn(&mut self, what: String, fix: impl Into<String>) {
         self.findings.push(Finding { topic: self.topic.into(), unfit: false, what, fix: fix.into() });
     }
 
-    /// The checkpoints also hold every offset, so a weak offsets topic loses nothing.
+    /// For `__consumer_offsets` this is only a warning, since the checkpoints also hold every offset.
     fn refuse(&mut self, what: String, fix: impl Into<String>) {
         self.findings.push(Finding {
             topic: self.topic.into(),
@@ -64,7 +64,7 @@ impl Judge<'_> {
     }
 
     fn hidden(&mut self) {
-        if self.used.is_kafkas() {
+        if self.used.is_broker_internal() {
             let what = "is hidden from semel, so its durability could not be checked".into();
             self.warn(what, "none on a managed cluster; elsewhere, allow Describe and DescribeConfigs on it");
         } else {
@@ -76,15 +76,15 @@ impl Judge<'_> {
     }
 
     fn missing(&mut self, brokers: usize) {
-        match topics::recipe(self.plan, self.topic, self.used, 1) {
+        match topics::creation_request(self.plan, self.topic, self.used, 1) {
             None => self.refuse(
                 "does not exist".into(),
                 format!("correct the name, create the topic, or declare it under [topics.{:?}]", self.topic),
             ),
-            Some(recipe) if recipe.replicas as usize > brokers => self.refuse(
+            Some(creation_request) if creation_request.replicas as usize > brokers => self.refuse(
                 format!(
                     "needs replication factor {}, and the cluster has {}",
-                    recipe.replicas,
+                    creation_request.replicas,
                     counted(brokers, "broker")
                 ),
                 "add brokers, or lower the replication_factor. On one broker, which can lose data, set \
@@ -94,7 +94,7 @@ impl Judge<'_> {
         }
     }
 
-    fn written(&mut self, facts: &TopicFacts) {
+    fn written(&mut self, facts: &TopicMetadata) {
         let needed = self.plan.settings.min_insync_replicas as usize;
         let setting = |name: &str| facts.setting(name);
         let Some(minimum) = setting("min.insync.replicas").and_then(|value| value.parse::<usize>().ok()) else {
@@ -161,7 +161,7 @@ impl Judge<'_> {
         self.in_sync(facts, enforced);
     }
 
-    fn in_sync(&mut self, facts: &TopicFacts, minimum: usize) {
+    fn in_sync(&mut self, facts: &TopicMetadata, minimum: usize) {
         // A partition with no leader still lists the last replica that was in sync.
         let live = facts.partitions.iter().map(|facts| facts.leader.map_or(0, |_| facts.in_sync.len()));
         let Some((partition, fewest)) = live.clone().enumerate().min_by_key(|(_, live)| *live) else { return };

@@ -37,7 +37,7 @@ impl<'p> KafkaFetcher<'p> {
         Ok(Self { pipeline, cluster, reader, tables: None })
     }
 
-    fn place(&self, feed: Feed) -> (&'p str, i32) {
+    fn topic_partition(&self, feed: Feed) -> (&'p str, i32) {
         match feed.partition() {
             (Topic::State(stage), partition) => (&self.pipeline.plan.stages[stage].state_topic, partition),
             (Topic::Input(stage), partition) => (&self.pipeline.plan.stages[stage].topic, partition),
@@ -48,21 +48,21 @@ impl<'p> KafkaFetcher<'p> {
 
 impl Fetcher for KafkaFetcher<'_> {
     fn bounds(&mut self, feeds: &[Feed]) -> Result<Vec<Bounds>, Fault> {
-        self.cluster.bounds(&feeds.iter().map(|&feed| self.place(feed)).collect::<Vec<_>>())
+        self.cluster.bounds(&feeds.iter().map(|&feed| self.topic_partition(feed)).collect::<Vec<_>>())
     }
 
     fn guard_source(&mut self, task: TaskId, committed: i64, last_read: Option<LastRead>) {
-        let (topic, partition) = self.place(Feed::Input(task));
+        let (topic, partition) = self.topic_partition(Feed::Input(task));
         self.reader.guard(topic, partition, committed, last_read);
     }
 
     fn last_read(&self, task: TaskId) -> Option<LastRead> {
-        let (topic, partition) = self.place(Feed::Input(task));
+        let (topic, partition) = self.topic_partition(Feed::Input(task));
         self.reader.last_read(topic, partition)
     }
 
     fn start(&mut self, feed: Feed, offset: i64) -> Result<(), Fault> {
-        let (topic, partition) = self.place(feed);
+        let (topic, partition) = self.topic_partition(feed);
         if matches!(feed, Feed::Input(_) | Feed::State(_)) {
             return self.reader.start(topic, partition, offset, feed);
         }
@@ -78,7 +78,7 @@ impl Fetcher for KafkaFetcher<'_> {
     }
 
     fn stop(&mut self, feed: Feed) {
-        let (topic, partition) = self.place(feed);
+        let (topic, partition) = self.topic_partition(feed);
         match (feed, &mut self.tables) {
             (Feed::Input(_) | Feed::State(_), _) => self.reader.stop(topic, partition),
             (Feed::Table(_) | Feed::TableCopy(_), Some(tables)) => tables.stop(topic, partition),
@@ -101,12 +101,12 @@ impl Fetcher for KafkaFetcher<'_> {
     }
 
     fn dead_letters(&mut self, partition: i32, range: Bounds, each: impl FnMut(Record<'_>)) -> Result<(), Fault> {
-        let place = (&*self.pipeline.plan.dead_letter_topic, partition);
-        let held = self.cluster.bounds(&[place])?[0];
+        let topic_partition = (&*self.pipeline.plan.dead_letter_topic, partition);
+        let held = self.cluster.bounds(&[topic_partition])?[0];
         if range.start < held.start {
-            tracing::warn!("topic {} lost dead letters to its retention before they were replayed", place.0);
+            tracing::warn!("topic {} lost dead letters to its retention before they were replayed", topic_partition.0);
         }
         let range = Bounds { start: range.start.max(held.start), end: range.end.min(held.end) };
-        self.cluster.read(&[(place, range)], Duration::from_secs(5), each)
+        self.cluster.read(&[(topic_partition, range)], Duration::from_secs(5), each)
     }
 }

@@ -4,29 +4,30 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::closing::CLOSING;
-use super::native::{Code, Entry, Generation, Group, Rebalance};
+use super::native::{Code, Generation, Group, PartitionOffset, Rebalance};
 use super::{Cluster, control, settings};
 use crate::engine::TaskId;
 use crate::plan::StageId;
 use crate::worker::ports::{self, Change, GroupOffset};
 use crate::worker::{Failure, Fault, Pipeline};
 
-/// A member can be fenced with no twin about: the broker may get a request twice, or a new coordinator may know only
-/// the member's former id. So it joins again. True twins fence each other in turn, until the older has run out of tries.
-const MOST_REJOINS: usize = 4;
-const REJOINS_COUNT_FOR: Duration = Duration::from_secs(60);
+/// A member can be fenced even though no other process has its instance id: the broker may get a request twice, or a
+/// new coordinator may know only the member's former id. So a fenced member joins again. Two processes that do share an
+/// id fence each other in turn, until the older process has used up its rejoins.
+const MAX_REJOINS: usize = 4;
+const REJOIN_WINDOW: Duration = Duration::from_secs(60);
 
 pub struct Member<'p> {
     pipeline: &'p Pipeline<'p>,
     cluster: &'p Cluster<'p>,
     group: Group,
-    /// The one in which the worker got its tasks. A later one would let through a commit for a task that it has lost.
+    /// The generation in which the worker got its tasks. A later generation would let it commit for a lost task.
     generation: Option<Arc<Generation>>,
-    /// How many tasks it has.
+    /// How many tasks are assigned.
     pub tasks: usize,
     id: String,
     stages: Vec<StageId>,
-    /// When it was fenced of late, and whether it has yet to join again.
+    /// The times of recent fencings, and whether the member has yet to rejoin.
     fencings: Vec<Instant>,
     is_fenced: bool,
 }
@@ -58,8 +59,8 @@ impl<'p> Member<'p> {
     }
 
     fn note_fencing(&mut self) -> Result<Option<Change>, Fault> {
-        self.fencings.retain(|at| at.elapsed() < REJOINS_COUNT_FOR);
-        if self.fencings.len() == MOST_REJOINS {
+        self.fencings.retain(|at| at.elapsed() < REJOIN_WINDOW);
+        if self.fencings.len() == MAX_REJOINS {
             return Err(Fault::Fatal(Failure::Failed(
                 "another process has taken this one's place in the group: both have the same instance name\n  \
                  fix: give each its own --instance, and do not copy a state folder"
@@ -81,7 +82,7 @@ impl<'p> Member<'p> {
     }
 
     /// A partition that was added since the start is no task yet. The daemon starts its workers again for it.
-    fn task_of(&self, entry: &Entry) -> Option<TaskId> {
+    fn task_of(&self, entry: &PartitionOffset) -> Option<TaskId> {
         let stage = self.pipeline.plan.stages.iter().position(|stage| stage.topic == entry.topic)?;
         (entry.partition < self.pipeline.layout.widths[stage]).then_some(TaskId { stage, partition: entry.partition })
     }
@@ -147,7 +148,8 @@ impl ports::Group for Member<'_> {
         // Now that the worker is in the group, no edit or reset can begin. One may have been made before that.
         control::confirm(self.cluster, self.pipeline)?;
         let stages = &self.pipeline.plan.stages;
-        let asked: Vec<_> = tasks.iter().map(|task| Entry::new(&stages[task.stage].topic, task.partition, 0)).collect();
+        let asked: Vec<_> =
+            tasks.iter().map(|task| PartitionOffset::new(&stages[task.stage].topic, task.partition, 0)).collect();
         match self.group.client.committed(&asked, 2_000) {
             Ok(entries) => Ok(entries.into_iter().map(group_offset).collect()),
             Err(error) => Err(settings::fault(
@@ -164,6 +166,6 @@ impl ports::Group for Member<'_> {
     }
 }
 
-pub fn group_offset(Entry { offset, metadata, .. }: Entry) -> Option<GroupOffset> {
+pub fn group_offset(PartitionOffset { offset, metadata, .. }: PartitionOffset) -> Option<GroupOffset> {
     (offset >= 0).then_some(GroupOffset { offset, metadata })
 }

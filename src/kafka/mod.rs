@@ -17,12 +17,12 @@ mod reader;
 mod retention;
 mod security;
 mod settings;
-pub mod standstill;
+pub mod stopped;
 mod tail;
 pub mod topics;
 mod txn_producer;
 
-pub use clients::{KafkaClients, Seat};
+pub use clients::{KafkaClients, MemberIdentity};
 pub use cluster::Cluster;
 pub use fetcher::KafkaFetcher;
 pub use member::Member;

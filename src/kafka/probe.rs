@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use super::cluster::{Cluster, Inspection, Isolation, Place};
+use super::cluster::{Cluster, ClusterMetadata, Isolation, TopicPartition};
 use super::tail::{TailReader, Tails};
 use super::topics::{self, Use};
 use super::{control, durability};
@@ -87,7 +87,7 @@ impl<'p> KafkaProbe<'p> {
         found
     }
 
-    fn topics(&self, found: &Inspection) -> BTreeMap<String, TopicFacts> {
+    fn topics(&self, found: &ClusterMetadata) -> BTreeMap<String, TopicFacts> {
         let (findings, mut all) = (durability::judge(self.cluster.plan, found), BTreeMap::new());
         for (name, used) in topics::of(self.cluster.plan) {
             let topic = found.topics.get(name);
@@ -117,19 +117,20 @@ impl<'p> KafkaProbe<'p> {
         all
     }
 
-    fn tasks(&self, found: &Inspection, members: bool, facts: &mut Facts) {
+    fn tasks(&self, found: &ClusterMetadata, members: bool, facts: &mut Facts) {
         let plan = self.cluster.plan;
         for (stage, topic) in plan.stages.iter().map(|stage| &stage.topic).enumerate() {
-            let ids = (0..found.width(topic).unwrap_or(0)).map(|partition| TaskId { stage, partition });
+            let ids = (0..found.partition_count(topic).unwrap_or(0)).map(|partition| TaskId { stage, partition });
             facts.tasks.extend(ids.map(|id| (id, TaskFacts::default())));
         }
         // It has never run. To ask about its group would have a new cluster make its offsets topic.
-        if found.width(&plan.control_topic).is_none() {
+        if found.partition_count(&plan.control_topic).is_none() {
             facts.group = Some(Group::default());
             return;
         }
-        let places: Vec<_> = facts.tasks.keys().map(|id| (&*plan.stages[id.stage].topic, id.partition)).collect();
-        match self.cluster.committed(&places) {
+        let topic_partitions: Vec<_> =
+            facts.tasks.keys().map(|id| (&*plan.stages[id.stage].topic, id.partition)).collect();
+        match self.cluster.committed(&topic_partitions) {
             Ok(offsets) => facts.tasks.values_mut().zip(offsets).for_each(|(task, committed)| {
                 task.committed =
                     committed.map(|committed| (committed.offset, Note::of(&committed).unwrap_or_default()));
@@ -161,9 +162,10 @@ impl<'p> KafkaProbe<'p> {
     fn offsets(&self, facts: &mut Facts) -> Result<(), Fault> {
         let own = facts.topics.iter_mut().filter(|(_, topic)| topic.used_as != facts::Use::Kafka);
         let all = own.flat_map(|(name, topic)| (0..).map(|index| (&**name, index)).zip(&mut topic.partitions));
-        let (places, partitions): (Vec<Place<'_>>, Vec<_>) = all.filter(|(_, partition)| partition.has_leader).unzip();
-        let bounds = self.cluster.bounds(&places)?;
-        let stable = self.cluster.ends(&places, Isolation::Committed)?;
+        let (topic_partitions, partitions): (Vec<TopicPartition<'_>>, Vec<_>) =
+            all.filter(|(_, partition)| partition.has_leader).unzip();
+        let bounds = self.cluster.bounds(&topic_partitions)?;
+        let stable = self.cluster.ends(&topic_partitions, Isolation::Committed)?;
         for ((partition, bounds), stable) in partitions.into_iter().zip(bounds).zip(stable) {
             partition.offsets = Some(Offsets { start: bounds.start, stable, end: bounds.end.max(stable) });
         }

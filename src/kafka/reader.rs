@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::native::{Answer, Client, Entry, Error, Inbox, NO_TOPIC_ID, Topic};
+use super::native::{Client, Error, FetchQueue, NO_TOPIC_ID, PartitionOffset, ReadControl, Topic};
 use super::settings;
 use crate::plan::Plan;
 use crate::worker::Fault;
 use crate::worker::ports::{Event, LastRead};
 
 pub struct Reader<T> {
-    inbox: Inbox,
-    topics: Vec<Reading<T>>,
+    queue: FetchQueue,
+    topics: Vec<TopicState<T>>,
     client: Arc<Client>,
     /// The id that each topic must have, and how many of the ids that the client has learnt are checked.
     topic_ids: BTreeMap<String, String>,
     ids_checked: usize,
 }
 
-struct Reading<T> {
+struct TopicState<T> {
     name: String,
     topic: Topic,
     /// By partition.
@@ -61,7 +61,13 @@ fn truncation_offset(error: &Error) -> Option<i64> {
 impl<T: Copy> Reader<T> {
     pub fn new(plan: &Plan, fetch_wait: i64) -> Result<Self, Fault> {
         let client = settings::reader(plan, fetch_wait)?;
-        Ok(Self { inbox: Inbox::new(&client), topics: Vec::new(), client, topic_ids: BTreeMap::new(), ids_checked: 0 })
+        Ok(Self {
+            queue: FetchQueue::new(&client),
+            topics: Vec::new(),
+            client,
+            topic_ids: BTreeMap::new(),
+            ids_checked: 0,
+        })
     }
 
     /// Makes each read fail once one of these topics has another id.
@@ -79,18 +85,18 @@ impl<T: Copy> Reader<T> {
     }
 
     pub fn last_read(&self, name: &str, partition: i32) -> Option<LastRead> {
-        self.topics.iter().find(|reading| reading.name == name)?.guards.get(partition as usize)?.as_ref()?.last_read
+        self.topics.iter().find(|state| state.name == name)?.guards.get(partition as usize)?.as_ref()?.last_read
     }
 
     pub fn knows(&self, name: &str) -> bool {
-        self.topics.iter().any(|reading| reading.name == name)
+        self.topics.iter().any(|state| state.name == name)
     }
 
     /// Has the client find a topic's leaders before it is read.
     pub fn expect(&mut self, name: &str) -> usize {
-        self.topics.iter().position(|reading| reading.name == name).unwrap_or_else(|| {
+        self.topics.iter().position(|state| state.name == name).unwrap_or_else(|| {
             let topic = self.client.topic(name);
-            self.topics.push(Reading { name: name.into(), topic, tags: Vec::new(), guards: Vec::new() });
+            self.topics.push(TopicState { name: name.into(), topic, tags: Vec::new(), guards: Vec::new() });
             self.topics.len() - 1
         })
     }
@@ -105,16 +111,16 @@ impl<T: Copy> Reader<T> {
     pub fn start(&mut self, name: &str, partition: i32, offset: i64, tag: T) -> Result<(), Fault> {
         self.stop(name, partition);
         let index = self.expect(name);
-        let Reading { topic, tags, guards, .. } = &mut self.topics[index];
+        let TopicState { topic, tags, guards, .. } = &mut self.topics[index];
         let fault = |error| settings::fault(&self.client, &format!("reading topic {name}"), &error, Fault::Abort);
-        self.inbox.start(topic, partition, offset).map_err(fault)?;
+        self.queue.start(topic, partition, offset).map_err(fault)?;
         if let Some(Some(guard)) = guards.get_mut(partition as usize) {
             guard.wanted = offset;
             // The leader epoch is known only up to the last record, so the markers after it are read again.
             if let Some(last) = guard.last_read {
-                let from = Entry::new(name, partition, offset.min(last.end));
-                let sought = self.inbox.seek_validated(from, last.leader_epoch);
-                sought.inspect_err(|_| self.inbox.stop(topic, partition)).map_err(fault)?;
+                let from = PartitionOffset::new(name, partition, offset.min(last.end));
+                let sought = self.queue.seek_validated(from, last.leader_epoch);
+                sought.inspect_err(|_| self.queue.stop(topic, partition)).map_err(fault)?;
             }
         }
         tags.resize(tags.len().max(partition as usize + 1), None);
@@ -123,10 +129,10 @@ impl<T: Copy> Reader<T> {
     }
 
     pub fn stop(&mut self, name: &str, partition: i32) {
-        if let Some(Reading { topic, tags, .. }) = self.topics.iter_mut().find(|reading| reading.name == name)
+        if let Some(TopicState { topic, tags, .. }) = self.topics.iter_mut().find(|state| state.name == name)
             && tags.get_mut(partition as usize).and_then(Option::take).is_some()
         {
-            self.inbox.stop(topic, partition);
+            self.queue.stop(topic, partition);
         }
     }
 
@@ -135,7 +141,7 @@ impl<T: Copy> Reader<T> {
     /// Every error is an `Abort`: librdkafka goes on past a batch that it cannot decode, and that must not be skipped.
     #[inline]
     pub fn read(&mut self, wait: i64, mut each: impl FnMut(T, Event<'_>) -> bool) -> Result<bool, Fault> {
-        self.offer(wait, |tag, event| if each(tag, event) { Answer::More } else { Answer::Enough })
+        self.offer(wait, |tag, event| if each(tag, event) { ReadControl::More } else { ReadControl::Enough })
     }
 
     /// Goes on reading until `is_over`, until `each` wants no more, or up to an event whose tag is not wanted.
@@ -145,34 +151,34 @@ impl<T: Copy> Reader<T> {
         is_over: impl Fn() -> bool,
         mut each: impl FnMut(T, Event<'_>) -> bool,
     ) -> Result<(), Fault> {
-        let mut answer = Answer::More;
-        while answer == Answer::More && !is_over() {
+        let mut control = ReadControl::More;
+        while control == ReadControl::More && !is_over() {
             self.offer(1, |tag, event| {
-                answer = match is_wanted(tag) {
-                    true if each(tag, event) => Answer::More,
-                    true => Answer::Enough,
-                    false => Answer::NotNow,
+                control = match is_wanted(tag) {
+                    true if each(tag, event) => ReadControl::More,
+                    true => ReadControl::Enough,
+                    false => ReadControl::NotNow,
                 };
-                answer
+                control
             })?;
         }
         Ok(())
     }
 
     #[inline]
-    fn offer(&mut self, wait: i64, mut each: impl FnMut(T, Event<'_>) -> Answer) -> Result<bool, Fault> {
+    fn offer(&mut self, wait: i64, mut each: impl FnMut(T, Event<'_>) -> ReadControl) -> Result<bool, Fault> {
         let mut failure = None;
-        let any = self.inbox.read(wait, |fetched| {
+        let any = self.queue.read(wait, |fetched| {
             let partition = fetched.partition();
-            let Some(reading) = self.topics.iter_mut().find(|reading| fetched.is_of(&reading.topic)) else {
-                return Answer::More;
+            let Some(state) = self.topics.iter_mut().find(|state| fetched.is_of(&state.topic)) else {
+                return ReadControl::More;
             };
-            let Some(&Some(tag)) = reading.tags.get(partition as usize) else { return Answer::More };
+            let Some(&Some(tag)) = state.tags.get(partition as usize) else { return ReadControl::More };
             if let Some(offset) = fetched.end() {
                 return each(tag, Event::End(offset));
             }
-            let (name, leader_epoch) = (&reading.name, fetched.leader_epoch());
-            let guard = reading.guards.get_mut(partition as usize).and_then(Option::as_mut);
+            let (name, leader_epoch) = (&state.name, fetched.leader_epoch());
+            let guard = state.guards.get_mut(partition as usize).and_then(Option::as_mut);
             failure = Some(match (fetched.record(name), guard) {
                 (Ok(record), None) => return each(tag, Event::Message(record)),
                 (Ok(record), Some(guard)) if record.origin.offset >= guard.wanted => {
@@ -190,7 +196,7 @@ impl<T: Copy> Reader<T> {
                     settings::fault(&self.client, &doing, &error, Fault::Abort)
                 }
             });
-            Answer::Enough
+            ReadControl::Enough
         });
         self.check_topic_ids()?;
         failure.map_or(Ok(any), Err)
@@ -216,11 +222,11 @@ impl<T: Copy> Reader<T> {
 
 impl<T> Drop for Reader<T> {
     fn drop(&mut self) {
-        for Reading { topic, tags, .. } in &self.topics {
+        for TopicState { topic, tags, .. } in &self.topics {
             (0..)
                 .zip(tags)
                 .filter(|(_, tag)| tag.is_some())
-                .for_each(|(partition, _)| self.inbox.stop(topic, partition));
+                .for_each(|(partition, _)| self.queue.stop(topic, partition));
         }
     }
 }

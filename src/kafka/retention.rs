@@ -8,9 +8,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::Cluster;
-use super::cluster::{Isolation, Place, TopicFacts};
+use super::cluster::{Isolation, TopicMetadata, TopicPartition};
 use super::producer::Producer;
-use super::settings::Writing;
+use super::settings::ProducerMode;
 use crate::engine::batch::{Message, Topic};
 use crate::worker::Fault;
 
@@ -40,7 +40,7 @@ fn now() -> i64 {
 }
 
 /// `None` if the topic does not expire records by their own timestamps.
-fn retention(facts: &TopicFacts) -> Option<i64> {
+fn retention(facts: &TopicMetadata) -> Option<i64> {
     let expires = facts.setting("cleanup.policy")?.contains("delete")
         && facts.setting("message.timestamp.type") != Some("LogAppendTime");
     facts.setting("retention.ms")?.parse().ok().filter(|&retention| expires && retention >= 0)
@@ -68,8 +68,8 @@ impl RetentionGuard {
         topic: &str,
         timestamp: i64,
     ) -> Result<(), Fault> {
-        let (inspection, now) = (cluster.last_inspection()?, now());
-        let facts = inspection.topics.get(topic).ok_or_else(|| Fault::Retry(format!("topic {topic} is missing")))?;
+        let (metadata, now) = (cluster.cached_metadata()?, now());
+        let facts = metadata.topics.get(topic).ok_or_else(|| Fault::Retry(format!("topic {topic} is missing")))?;
         let Some(retention) = retention(facts) else {
             *self = Self { oldest_safe: i64::MIN, valid_until: now + MIN_RECENT };
             return Ok(());
@@ -79,9 +79,13 @@ impl RetentionGuard {
             *self = Self { oldest_safe: now - recent, valid_until: now + MIN_RECENT };
             return Ok(());
         }
-        let places: Vec<_> = (0..facts.partitions.len() as i32).map(|partition| (topic, partition)).collect();
-        let recent_offsets = cluster.offsets(&places, now - recent, Isolation::Uncommitted)?;
-        let stale = places.into_iter().zip(recent_offsets).filter(|(_, offset)| *offset < 0).map(|(place, _)| place);
+        let topic_partitions: Vec<_> = (0..facts.partitions.len() as i32).map(|partition| (topic, partition)).collect();
+        let recent_offsets = cluster.offsets(&topic_partitions, now - recent, Isolation::Uncommitted)?;
+        let stale = topic_partitions
+            .into_iter()
+            .zip(recent_offsets)
+            .filter(|(_, offset)| *offset < 0)
+            .map(|(topic_partition, _)| topic_partition);
         write_markers(cluster, &format!("{worker_id}.marker"), stale.collect())?;
         *self = Self { oldest_safe: i64::MIN, valid_until: now + recent };
         Ok(())
@@ -92,13 +96,13 @@ impl RetentionGuard {
 ///
 /// A queued message adds its partition to the transaction at once, and lingers until its producer is dropped. The next
 /// producer with that id then aborts the transaction.
-fn write_markers(cluster: &Cluster<'_>, id: &str, mut places: Vec<Place<'_>>) -> Result<(), Fault> {
-    let Some(&(topic, _)) = places.first() else { return Ok(()) };
-    let start = || Producer::start(cluster.plan, Writing::Markers { id }, &[topic]);
+fn write_markers(cluster: &Cluster<'_>, id: &str, mut topic_partitions: Vec<TopicPartition<'_>>) -> Result<(), Fault> {
+    let Some(&(topic, _)) = topic_partitions.first() else { return Ok(()) };
+    let start = || Producer::start(cluster.plan, ProducerMode::Markers { id }, &[topic]);
     let mut producer = start()?;
     for wait in ADD_PARTITIONS_WAITS {
-        let queued = cluster.ends(&places, Isolation::Uncommitted).and_then(|ends| {
-            for &(_, partition) in &places {
+        let queued = cluster.ends(&topic_partitions, Isolation::Uncommitted).and_then(|ends| {
+            for &(_, partition) in &topic_partitions {
                 producer.send(0, &Message::internal(Topic::DeadLetter, partition, Some(b""), None))?;
             }
             std::thread::sleep(Duration::from_millis(wait));
@@ -107,14 +111,14 @@ fn write_markers(cluster: &Cluster<'_>, id: &str, mut places: Vec<Place<'_>>) ->
         producer.discard();
         let before = queued?;
         producer = start()?;
-        let mut ends = before.into_iter().zip(cluster.ends(&places, Isolation::Uncommitted)?);
-        places.retain(|_| ends.next().is_some_and(|(before, after)| before == after));
-        if places.is_empty() {
+        let mut ends = before.into_iter().zip(cluster.ends(&topic_partitions, Isolation::Uncommitted)?);
+        topic_partitions.retain(|_| ends.next().is_some_and(|(before, after)| before == after));
+        if topic_partitions.is_empty() {
             break;
         }
     }
     producer.discard();
-    match places.is_empty() {
+    match topic_partitions.is_empty() {
         true => Ok(()),
         false => Err(Fault::Retry(format!("topic {topic} has yet to get the marker that keeps old records in it"))),
     }

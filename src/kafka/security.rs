@@ -29,7 +29,7 @@ pub fn check(plan: &Plan) -> Result<(), Fault> {
 
 /// The cause and the fix, if a connection failed in a way that trying again will not mend.
 pub fn refusal(client: &Client) -> Option<Fault> {
-    client.troubles().iter().find_map(|line| {
+    client.connection_errors().iter().find_map(|line| {
         let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
         let (what, fix) = if has(&["certificate verify failed", "verify broker certificate"]) {
             (

@@ -13,7 +13,7 @@ use crate::worker::{Failure, Fault};
 
 pub const ACLS: &str = "give semel's principal the ACLs that docs/security.md lists";
 
-/// `tuning` gives way to `[kafka.properties]`, and `fixed` does not.
+/// `[kafka.properties]` can override the settings in `tuning`, but not those in `fixed`.
 fn client(plan: &Plan, kind: Kind, tuning: &[(&str, &str)], fixed: &[(&str, &str)]) -> Result<Arc<Client>, Fault> {
     CLOSING.check_room()?;
     let common = [
@@ -98,7 +98,7 @@ pub fn reader(plan: &Plan, fetch_wait: i64) -> Result<Arc<Client>, Fault> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Writing<'a> {
+pub enum ProducerMode<'a> {
     Transactions {
         id: &'a str,
     },
@@ -110,7 +110,7 @@ pub enum Writing<'a> {
 }
 
 /// No batch grows past `batch_bytes`, unless one message does.
-pub fn producer(plan: &Plan, writing: Writing<'_>, batch_bytes: usize) -> Result<Arc<Client>, Fault> {
+pub fn producer(plan: &Plan, mode: ProducerMode<'_>, batch_bytes: usize) -> Result<Arc<Client>, Fault> {
     let timeout = plan.settings.transaction_timeout.to_string();
     let tuning = [
         ("compression.codec", "lz4"),
@@ -125,20 +125,20 @@ pub fn producer(plan: &Plan, writing: Writing<'_>, batch_bytes: usize) -> Result
         ("queue.buffering.max.kbytes", "18432"),
         ("partitioner", "murmur2_random"),
         ("delivery.report.only.error", "true"),
-        // One that has bootstrapped again keeps waiting on its old coordinator. One that fails is replaced anyway.
+        // A producer that bootstraps again keeps waiting on its old coordinator. A failed producer is replaced anyway.
         ("metadata.recovery.strategy", "none"),
     ];
-    fixed.extend(match writing {
-        Writing::Transactions { id } | Writing::Markers { id } => {
+    fixed.extend(match mode {
+        ProducerMode::Transactions { id } | ProducerMode::Markers { id } => {
             [("transactional.id", id), ("transaction.timeout.ms", &timeout), ("acks", "all")]
         }
-        Writing::Plain(acks) => {
+        ProducerMode::Plain(acks) => {
             let acks = if acks == Acks::None { "0" } else { "1" };
             [("max.in.flight", "1"), ("message.timeout.ms", &timeout), ("acks", acks)]
         }
     });
     let longest_linger = (plan.settings.transaction_timeout - 1).min(900_000).to_string();
-    if matches!(writing, Writing::Markers { .. }) {
+    if matches!(mode, ProducerMode::Markers { .. }) {
         fixed.extend([("linger.ms", &*longest_linger), ("batch.size", "1000"), ("batch.num.messages", "1000")]);
     }
     client(plan, Kind::Producer, &tuning, &fixed)
@@ -146,8 +146,8 @@ pub fn producer(plan: &Plan, writing: Writing<'_>, batch_bytes: usize) -> Result
 
 /// An error as a sentence, with the failure of a connection that may explain it.
 pub fn describe(client: &Client, doing: &str, error: &Error) -> String {
-    match client.trouble() {
-        Some(trouble) => format!("{doing}: {error} (the last connection error: {trouble})"),
+    match client.connection_error() {
+        Some(connection_error) => format!("{doing}: {error} (the last connection error: {connection_error})"),
         None => format!("{doing}: {error}"),
     }
 }
@@ -158,7 +158,7 @@ pub fn fault(client: &Client, doing: &str, error: &Error, otherwise: fn(String) 
         return Fault::unfit(format!("{doing}: {error}\n  fix: {ACLS}"));
     }
     // A transaction that is denied a topic fails the next call with an error that does not say so.
-    if let Some(denial) = client.troubles().iter().find(|line| line.contains("Topic authorization failed")) {
+    if let Some(denial) = client.connection_errors().iter().find(|line| line.contains("Topic authorization failed")) {
         return Fault::unfit(format!("{doing}: {denial}\n  fix: {ACLS}"));
     }
     otherwise(describe(client, doing, error))

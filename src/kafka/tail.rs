@@ -12,7 +12,7 @@ use crate::status::facts::{Facts, Offsets, Use};
 use crate::worker::Fault;
 use crate::worker::ports::Event;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Connects when it is first needed, and stays connected.
 pub struct TailReader<'p> {
@@ -120,13 +120,14 @@ impl<T> Tails<T> {
                 }
             }
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             for search in searches.extract_if(.., |search| search.found.len() >= self.count || search.range.is_empty())
             {
                 let newest = search.found.into_iter().take(self.count).rev().filter_map(|found| {
-                    let place = format!("the last record in topic {}, partition {}", search.topic, search.partition);
-                    found.map_err(|why| facts.gaps.push(format!("{place} {why}"))).ok()
+                    let topic_partition =
+                        format!("the last record in topic {}, partition {}", search.topic, search.partition);
+                    found.map_err(|why| facts.gaps.push(format!("{topic_partition} {why}"))).ok()
                 });
                 self.known.insert((search.topic.into(), search.partition), (search.offsets, newest.collect()));
             }

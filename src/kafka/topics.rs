@@ -1,6 +1,6 @@
 //! The topics that a pipeline touches, and how it makes those that are missing.
 
-use super::cluster::{Config, NewTopic, TopicFacts};
+use super::cluster::{Config, NewTopic, TopicMetadata};
 use crate::plan::{Plan, StageId};
 
 pub const TRANSACTIONS: &str = "__transaction_state";
@@ -30,7 +30,7 @@ impl Use {
         !matches!(self, Self::Source | Self::Declared)
     }
 
-    pub fn is_kafkas(self) -> bool {
+    pub fn is_broker_internal(self) -> bool {
         matches!(self, Self::Transactions | Self::Offsets)
     }
 
@@ -44,7 +44,7 @@ impl Use {
     }
 }
 
-/// Each topic once.
+/// Every topic that the pipeline touches, once each.
 pub fn of(plan: &Plan) -> Vec<(&str, Use)> {
     let mut all = vec![(&*plan.control_topic, Use::Control), (&plan.dead_letter_topic, Use::DeadLetters)];
     for (id, stage) in plan.stages.iter().enumerate() {
@@ -63,7 +63,7 @@ pub fn of(plan: &Plan) -> Vec<(&str, Use)> {
 
 /// The defaults that a dead-letter topic lacks, if semel 0.1 created it. That left them to the broker, and always set
 /// unclean elections on the topic. A setting that the user has made stays.
-pub fn missing_dead_letter_defaults(facts: &TopicFacts) -> Vec<(&'static str, &'static str)> {
+pub fn missing_dead_letter_defaults(facts: &TopicMetadata) -> Vec<(&'static str, &'static str)> {
     let is_missing = |&(name, value): &(&str, &str)| {
         facts.overrides.contains(UNCLEAN_ELECTION)
             && !facts.overrides.contains(name)
@@ -72,8 +72,9 @@ pub fn missing_dead_letter_defaults(facts: &TopicFacts) -> Vec<(&'static str, &'
     DEAD_LETTER_DEFAULTS.into_iter().filter(is_missing).collect()
 }
 
-/// How a missing topic is made. `None` if that is not for semel to do. `width` is for internal topics.
-pub fn recipe(plan: &Plan, name: &str, used: Use, width: i32) -> Option<NewTopic> {
+/// The request that creates a missing topic, or `None` if semel must not create it. `partition_count` applies only to
+/// shuffle and state topics.
+pub fn creation_request(plan: &Plan, name: &str, used: Use, partition_count: i32) -> Option<NewTopic> {
     let settings = &plan.settings;
     let safe = (UNCLEAN_ELECTION.to_owned(), "false".to_owned());
     let defaults = DEAD_LETTER_DEFAULTS.iter().filter(|_| used == Use::DeadLetters);
@@ -97,7 +98,7 @@ pub fn recipe(plan: &Plan, name: &str, used: Use, width: i32) -> Option<NewTopic
     let mut config: Config = own.iter().chain(used.needs()).map(|&(name, value)| (name.into(), value.into())).collect();
     config.extend(defaults);
     config.extend([safe, ("min.insync.replicas".into(), settings.min_insync_replicas.to_string())]);
-    let partitions = if matches!(used, Use::Shuffle | Use::State(_)) { width } else { 1 };
+    let partitions = if matches!(used, Use::Shuffle | Use::State(_)) { partition_count } else { 1 };
     Some(NewTopic {
         name: name.into(),
         partitions: Some(partitions),

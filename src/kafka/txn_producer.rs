@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use super::Cluster;
-use super::native::{Entry, Generation};
+use super::native::{Generation, PartitionOffset};
 use super::producer::Producer;
 use super::retention::RetentionGuard;
-use super::settings::Writing;
+use super::settings::ProducerMode;
 use crate::engine::TaskId;
 use crate::engine::batch::{Message, Topic};
 use crate::engine::limits::Limits;
@@ -81,9 +81,9 @@ impl<'p> KafkaProducer<'p> {
         }
     }
 
-    fn new_client(&self, writing: Writing<'_>) -> Result<Producer, Fault> {
+    fn new_client(&self, mode: ProducerMode<'_>) -> Result<Producer, Fault> {
         let topics: Vec<_> = self.topics.iter().map(|(name, _)| *name).collect();
-        Producer::new(self.cluster.plan, writing, &topics, self.batch_bytes)
+        Producer::new(self.cluster.plan, mode, &topics, self.batch_bytes)
     }
 
     /// The transactional client, which is new if the last commit left the old one in doubt.
@@ -99,7 +99,7 @@ impl<'p> KafkaProducer<'p> {
     #[cold]
     fn weak_client(&mut self, acks: Acks) -> Result<&mut Producer, Fault> {
         if !self.weak.contains_key(&acks) {
-            self.weak.insert(acks, self.new_client(Writing::Plain(acks)).map_err(Fault::no_retry)?);
+            self.weak.insert(acks, self.new_client(ProducerMode::Plain(acks)).map_err(Fault::no_retry)?);
         }
         Ok(self.weak.get_mut(&acks).expect("just made"))
     }
@@ -115,7 +115,7 @@ impl TxnProducer for KafkaProducer<'_> {
                 if let Client::Ready(client) = old {
                     client.discard();
                 }
-                self.new_client(Writing::Transactions { id: &self.transactional_id })?
+                self.new_client(ProducerMode::Transactions { id: &self.transactional_id })?
             }
         };
         match client.init(2_000) {
@@ -170,9 +170,9 @@ impl TxnProducer for KafkaProducer<'_> {
         self.is_retention_fresh = false;
         self.client()?;
         self.weak.values_mut().try_for_each(Producer::flush)?;
-        let entry = |(task, GroupOffset { offset, metadata }): (TaskId, GroupOffset)| Entry {
+        let entry = |(task, GroupOffset { offset, metadata }): (TaskId, GroupOffset)| PartitionOffset {
             metadata,
-            ..Entry::new(&self.cluster.plan.stages[task.stage].topic, task.partition, offset)
+            ..PartitionOffset::new(&self.cluster.plan.stages[task.stage].topic, task.partition, offset)
         };
         let offsets: Vec<_> = offsets.into_iter().map(entry).collect();
         let Client::Ready(mut client) = std::mem::take(&mut self.client) else { unreachable!("just made") };

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use sys::rd_kafka_admin_op_t as Op;
 
 use super::client::{check, poll};
-use super::{Client, Entry, Error, Owned, Result, c_string, is_ok, list, millis, slice_at, sys, text_at};
+use super::{Client, Error, Owned, PartitionOffset, Result, c_string, is_ok, list, millis, slice_at, sys, text_at};
 
 /// Sixteen zero bytes.
 pub const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 
 /// The settings of a topic or a broker, defaults included.
 pub type Config = BTreeMap<String, String>;
-/// Those, and the names of the ones that are set on the topic itself.
+/// All settings, and the names of the settings that override the broker's defaults.
 type Settings = (Config, BTreeSet<String>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +32,12 @@ pub enum Isolation {
 }
 
 #[derive(Default)]
-pub struct GroupFacts {
+pub struct GroupDescription {
     pub is_stable: bool,
-    pub members: Vec<MemberFacts>,
+    pub members: Vec<MemberDescription>,
 }
 
-pub struct MemberFacts {
+pub struct MemberDescription {
     /// Its `group.instance.id`, or nothing if it has none.
     pub id: String,
     pub host: String,
@@ -105,20 +105,27 @@ impl Client {
     }
 
     /// For each entry, the offset that its `offset` asks for: -2 the first, -1 the end, or else the first at that time.
-    pub fn list_offsets(&self, partitions: &[Entry], isolation: Isolation, wait: i64) -> Result<Vec<Entry>> {
+    pub fn list_offsets(
+        &self,
+        partitions: &[PartitionOffset],
+        isolation: Isolation,
+        wait: i64,
+    ) -> Result<Vec<PartitionOffset>> {
         let asked = list::write(partitions);
         let level = match isolation {
             Isolation::Committed => sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
             Isolation::Uncommitted => sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
         };
-        // SAFETY: the request copies its arguments, and all that is read belongs to `result`. So it is below, too.
+        // SAFETY: the request copies its arguments, and all that is read belongs to `result`.
         let mut answers: Vec<_> = unsafe {
             let result = self.call(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, wait, |options, queue| {
                 Error::take(sys::rd_kafka_AdminOptions_set_isolation_level(options, level)).expect("a known level");
                 sys::rd_kafka_ListOffsets(self.ptr(), asked.ptr(), options, queue);
             })?;
             let found = items(result.ptr(), sys::rd_kafka_ListOffsets_result_infos).iter();
-            found.map(|&info| Entry::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info))).collect()
+            found
+                .map(|&info| PartitionOffset::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info)))
+                .collect()
         };
         // When the request to one leader fails, librdkafka 2.16 reports no error, and leaves that leader's partitions
         // at an invalid offset. Taken for an end, it would make a full partition look empty.
@@ -221,7 +228,7 @@ impl Client {
     }
 
     /// Gives a topic `total` partitions.
-    pub fn widen(&self, topic: &str, total: usize, wait: i64) -> Result<()> {
+    pub fn add_partitions(&self, topic: &str, total: usize, wait: i64) -> Result<()> {
         let mut error = [0; 256];
         // SAFETY: as in `list_offsets`.
         unsafe {
@@ -241,7 +248,7 @@ impl Client {
     }
 
     /// Deletes what lies before each entry's offset.
-    pub fn delete_records(&self, before: &[Entry], wait: i64) -> Result<()> {
+    pub fn delete_records(&self, before: &[PartitionOffset], wait: i64) -> Result<()> {
         // SAFETY: as in `list_offsets`.
         let answers = unsafe {
             let raw = sys::rd_kafka_DeleteRecords_new(list::write(before).ptr());
@@ -255,8 +262,8 @@ impl Client {
     }
 
     /// After an error the request may still be pending, and the client must be dropped.
-    pub fn describe_group(&self, group: &str, wait: i64) -> Result<GroupFacts> {
-        let (group, mut facts) = (c_string(group), GroupFacts::default());
+    pub fn describe_group(&self, group: &str, wait: i64) -> Result<GroupDescription> {
+        let (group, mut facts) = (c_string(group), GroupDescription::default());
         // SAFETY: as in `list_offsets`.
         unsafe {
             let result = self.call(Op::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, wait, |options, queue| {
@@ -275,7 +282,7 @@ impl Client {
                     let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
                     let assigned = sys::rd_kafka_MemberDescription_assignment(member);
                     let partitions = list::read(sys::rd_kafka_MemberAssignment_partitions(assigned)).into_iter();
-                    facts.members.push(MemberFacts {
+                    facts.members.push(MemberDescription {
                         id: text_at(sys::rd_kafka_MemberDescription_group_instance_id(member)),
                         host: text_at(sys::rd_kafka_MemberDescription_host(member)),
                         partitions: partitions.map(|entry| (entry.topic, entry.partition)).collect(),
@@ -294,7 +301,7 @@ mod tests {
 
     use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
-    use super::super::{Client, Code, Entry, Isolation, Kind};
+    use super::super::{Client, Code, Isolation, Kind, PartitionOffset};
 
     #[test]
     fn a_leader_that_hangs_up_gives_an_error_and_not_an_offset() {
@@ -303,7 +310,7 @@ mod tests {
         let mut settings = ClientConfig::new();
         settings.set("bootstrap.servers", cluster.bootstrap_servers());
         let client = Client::new(Kind::Consumer, &settings, None).unwrap();
-        let end = || client.list_offsets(&[Entry::new("t", 0, -1)], Isolation::Uncommitted, 60_000);
+        let end = || client.list_offsets(&[PartitionOffset::new("t", 0, -1)], Isolation::Uncommitted, 60_000);
         assert_eq!(end().unwrap()[0].offset, 0);
         cluster.request_errors(RDKafkaApiKey::ListOffsets, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT]);
         assert_eq!(end().unwrap_err().text, "topic t, partition 0: its leader did not answer");

@@ -12,7 +12,7 @@ impl Client {
             sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC,
             sys::rd_kafka_AlterConfigOpType_t::RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
         );
-        // SAFETY: the request copies its arguments, and all that is read belongs to `result`. So it is below, too.
+        // SAFETY: the request copies its arguments, and all that is read belongs to `result`.
         unsafe {
             let raw = sys::rd_kafka_ConfigResource_new(kind, c_string(topic).as_ptr());
             let asked = Owned::new(raw, sys::rd_kafka_ConfigResource_destroy);

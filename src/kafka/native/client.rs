@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use super::{Code, Entry, Error, Owned, Result, Tokens, c_string, list, millis, slice_at, sys, text_at, token};
+use super::{
+    Code, Error, Owned, PartitionOffset, Result, Tokens, c_string, list, millis, slice_at, sys, text_at, token,
+};
 
 /// For how long a connection's failure is taken to explain a time-out.
-const TROUBLE_LASTS: Duration = Duration::from_secs(60);
-const TROUBLES_KEPT: usize = 8;
+const CONNECTION_ERROR_TTL: Duration = Duration::from_secs(60);
+const MAX_CONNECTION_ERRORS: usize = 8;
 const LOG_ERROR: c_int = 3;
 const LOG_DEBUG: c_int = 7;
 
@@ -26,28 +28,28 @@ pub enum Kind {
     Producer,
 }
 
-/// What librdkafka's threads tell.
+/// What librdkafka's callbacks record, from its own threads.
 #[derive(Default)]
-struct Heard {
+struct CallbackState {
     /// The newest first.
-    troubles: Mutex<VecDeque<(Instant, String)>>,
+    connection_errors: Mutex<VecDeque<(Instant, String)>>,
     disconnects: AtomicU64,
     topic_ids: Mutex<Vec<(String, String)>>,
     tokens: Option<Tokens>,
 }
 
-impl Heard {
-    fn note(&self, trouble: String) {
-        let mut troubles = self.troubles.lock();
-        troubles.push_front((Instant::now(), trouble));
-        troubles.truncate(TROUBLES_KEPT);
+impl CallbackState {
+    fn note(&self, connection_error: String) {
+        let mut connection_errors = self.connection_errors.lock();
+        connection_errors.push_front((Instant::now(), connection_error));
+        connection_errors.truncate(MAX_CONNECTION_ERRORS);
     }
 }
 
 pub struct Client {
-    /// Dropped first, since its threads use `heard`.
+    /// Dropped first, since librdkafka's threads use `callbacks`.
     raw: Owned<sys::rd_kafka_t>,
-    heard: Box<Heard>,
+    callbacks: Box<CallbackState>,
 }
 
 pub struct Topic {
@@ -57,12 +59,12 @@ pub struct Topic {
 
 pub struct Metadata {
     pub brokers: Vec<i32>,
-    pub topics: BTreeMap<String, Result<Vec<PartitionFacts>>>,
+    pub topics: BTreeMap<String, Result<Vec<PartitionMetadata>>>,
 }
 
 /// Where a partition lives, by broker id.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PartitionFacts {
+pub struct PartitionMetadata {
     pub leader: Option<i32>,
     pub replicas: Vec<i32>,
     pub in_sync: Vec<i32>,
@@ -74,20 +76,21 @@ unsafe extern "C" fn on_log(
     facility: *const c_char,
     line: *const c_char,
 ) {
-    // SAFETY: the opaque is the client's `Heard`, and the two texts are strings.
-    let (heard, facility, line) = unsafe {
-        let heard = client.as_ref().and_then(|client| sys::rd_kafka_opaque(client).cast::<Heard>().as_ref());
-        (heard, text_at(facility), text_at(line))
+    // SAFETY: the opaque is the client's `CallbackState`, and the two texts are strings.
+    let (callbacks, facility, line) = unsafe {
+        let callbacks =
+            client.as_ref().and_then(|client| sys::rd_kafka_opaque(client).cast::<CallbackState>().as_ref());
+        (callbacks, text_at(facility), text_at(line))
     };
     if level == LOG_DEBUG && facility == "METADATA" {
-        if let (Some(heard), Some(topic_id)) = (heard, changed_topic_id(&line)) {
-            heard.topic_ids.lock().push(topic_id);
+        if let (Some(callbacks), Some(topic_id)) = (callbacks, changed_topic_id(&line)) {
+            callbacks.topic_ids.lock().push(topic_id);
         }
         return tracing::trace!("librdkafka {facility}: {line}");
     }
     tracing::debug!("librdkafka {facility}: {line}");
-    if let Some(heard) = heard.filter(|_| matches!(&*facility, "FAIL" | "ADDPARTS") && level <= LOG_ERROR) {
-        heard.note(line);
+    if let Some(callbacks) = callbacks.filter(|_| matches!(&*facility, "FAIL" | "ADDPARTS") && level <= LOG_ERROR) {
+        callbacks.note(line);
     }
 }
 
@@ -97,20 +100,20 @@ fn changed_topic_id(line: &str) -> Option<(String, String)> {
     Some((topic.into(), ids.split_once(" to ")?.1.into()))
 }
 
-unsafe extern "C" fn on_token_due(client: *mut sys::rd_kafka_t, _: *const c_char, heard: *mut c_void) {
-    // SAFETY: the opaque is the client's `Heard`, and the client waits for this thread before it goes.
+unsafe extern "C" fn on_token_due(client: *mut sys::rd_kafka_t, _: *const c_char, callbacks: *mut c_void) {
+    // SAFETY: the opaque is the client's `CallbackState`, and the client waits for this thread before it goes.
     unsafe {
-        let heard = &*heard.cast::<Heard>();
-        if let Some(Err(why)) = heard.tokens.as_ref().map(|tokens| token::refresh(client, tokens)) {
-            heard.note(why);
+        let callbacks = &*callbacks.cast::<CallbackState>();
+        if let Some(Err(why)) = callbacks.tokens.as_ref().map(|tokens| token::refresh(client, tokens)) {
+            callbacks.note(why);
         }
     }
 }
 
-unsafe extern "C" fn on_close(socket: c_int, heard: *mut c_void) -> c_int {
-    // SAFETY: the opaque is the client's `Heard`, and the socket is this callback's to close.
+unsafe extern "C" fn on_close(socket: c_int, callbacks: *mut c_void) -> c_int {
+    // SAFETY: the opaque is the client's `CallbackState`, and the socket is this callback's to close.
     unsafe {
-        (*heard.cast::<Heard>()).disconnects.fetch_add(1, Ordering::SeqCst);
+        (*callbacks.cast::<CallbackState>()).disconnects.fetch_add(1, Ordering::SeqCst);
         libc::close(socket)
     }
 }
@@ -135,7 +138,7 @@ impl Client {
             KafkaError::ClientConfig(_, _, name, _) => format!("librdkafka does not take this value for {name:?}"),
             _ => "a setting holds a NUL".into(),
         })?;
-        let heard = Box::new(Heard { tokens, ..Heard::default() });
+        let callbacks = Box::new(CallbackState { tokens, ..CallbackState::default() });
         let (role, events) = match kind {
             Kind::Consumer => (sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, 0),
             Kind::Member => {
@@ -144,13 +147,13 @@ impl Client {
             Kind::Producer => (sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, sys::RD_KAFKA_EVENT_DR),
         };
         let mut error = [0; 512];
-        // SAFETY: `heard` outlives the client. A client that is made takes its settings over.
+        // SAFETY: `callbacks` outlives the client. A new client takes ownership of its settings.
         unsafe {
-            sys::rd_kafka_conf_set_opaque(settings.ptr(), std::ptr::from_ref(&*heard).cast_mut().cast());
+            sys::rd_kafka_conf_set_opaque(settings.ptr(), std::ptr::from_ref(&*callbacks).cast_mut().cast());
             sys::rd_kafka_conf_set_log_cb(settings.ptr(), Some(on_log));
             sys::rd_kafka_conf_set_closesocket_cb(settings.ptr(), Some(on_close));
             sys::rd_kafka_conf_set_events(settings.ptr(), events);
-            if heard.tokens.is_some() {
+            if callbacks.tokens.is_some() {
                 sys::rd_kafka_conf_set_oauthbearer_token_refresh_cb(settings.ptr(), Some(on_token_due));
                 sys::rd_kafka_conf_enable_sasl_queue(settings.ptr(), 1);
             }
@@ -159,8 +162,8 @@ impl Client {
                 return Err(text_at(error.as_ptr()));
             }
             std::mem::forget(settings);
-            let client = Self { raw: Owned::new(raw, destroy), heard };
-            if client.heard.tokens.is_some() {
+            let client = Self { raw: Owned::new(raw, destroy), callbacks };
+            if client.callbacks.tokens.is_some() {
                 Error::take(sys::rd_kafka_sasl_background_callbacks_enable(raw)).map_err(|error| error.text)?;
             }
             Ok(Arc::new(client))
@@ -172,20 +175,24 @@ impl Client {
         self.raw.ptr()
     }
 
-    /// Why a connection failed, or a transaction was denied a partition, if that happened of late.
-    pub fn trouble(&self) -> Option<String> {
-        self.troubles().into_iter().next()
+    /// Why a connection failed, or a transaction was denied a partition, if that happened recently.
+    pub fn connection_error(&self) -> Option<String> {
+        self.connection_errors().into_iter().next()
     }
 
-    /// The same for the last few, the newest first.
-    pub fn troubles(&self) -> Vec<String> {
-        let troubles = self.heard.troubles.lock();
-        troubles.iter().filter(|(at, _)| at.elapsed() < TROUBLE_LASTS).map(|(_, line)| line.clone()).collect()
+    /// The recent connection errors, newest first.
+    pub fn connection_errors(&self) -> Vec<String> {
+        let connection_errors = self.callbacks.connection_errors.lock();
+        connection_errors
+            .iter()
+            .filter(|(at, _)| at.elapsed() < CONNECTION_ERROR_TTL)
+            .map(|(_, line)| line.clone())
+            .collect()
     }
 
     /// How many connections have been closed. A request that was in flight on one may have been sent twice.
     pub fn disconnects(&self) -> u64 {
-        self.heard.disconnects.load(Ordering::SeqCst)
+        self.callbacks.disconnects.load(Ordering::SeqCst)
     }
 
     /// Each topic and id that the client has learnt, in order, after the first `skip`. It needs `debug=metadata`.
@@ -193,7 +200,7 @@ impl Client {
     /// librdkafka fetches by topic id. When a topic is created again, it takes the new id and goes on from the old
     /// offset, and reports that only in its log. It logs the id before it uses it.
     pub fn topic_ids_learnt(&self, skip: usize) -> Vec<(String, String)> {
-        self.heard.topic_ids.lock()[skip..].to_vec()
+        self.callbacks.topic_ids.lock()[skip..].to_vec()
     }
 
     /// The error that has made the client useless, if any.
@@ -217,7 +224,7 @@ impl Client {
         Topic { raw, _client: self.clone() }
     }
 
-    /// The same, for a topic whose messages are written without compression.
+    /// Like [`Self::topic`], with compression turned off for the topic's messages.
     pub fn plain_topic(self: &Arc<Self>, name: &str) -> Topic {
         let mut error = [0; 256];
         // SAFETY: the topic takes its settings over, and keeps its client alive.
@@ -249,7 +256,7 @@ impl Client {
                 let mut partitions: Vec<_> =
                     slice_at(topic.partitions, topic.partition_cnt as usize).unwrap_or_default().iter().collect();
                 partitions.sort_by_key(|partition| partition.id);
-                let facts = partitions.iter().map(|partition| PartitionFacts {
+                let facts = partitions.iter().map(|partition| PartitionMetadata {
                     leader: (partition.leader >= 0).then_some(partition.leader),
                     replicas: ids(partition.replicas, partition.replica_cnt),
                     in_sync: ids(partition.isrs, partition.isr_cnt),
@@ -265,7 +272,7 @@ impl Client {
     }
 
     /// The offsets of the client's group. A `read_committed` client waits until no transaction holds any of them.
-    pub fn committed(&self, partitions: &[Entry], wait: i64) -> Result<Vec<Entry>> {
+    pub fn committed(&self, partitions: &[PartitionOffset], wait: i64) -> Result<Vec<PartitionOffset>> {
         let asked = list::write(partitions);
         // SAFETY: the call fills in a live list.
         let answers = unsafe {

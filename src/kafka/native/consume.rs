@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use super::{Client, Entry, Error, Owned, Result, Topic, is_ok, list, millis, slice_at, sys, text_at};
+use super::{Client, Error, Owned, PartitionOffset, Result, Topic, is_ok, list, millis, slice_at, sys, text_at};
 use crate::model::prefetch::prefetch;
 use crate::model::record::{Headers, Origin, Record};
 
@@ -14,7 +14,7 @@ const AHEAD: usize = 4;
 const SEEK_WAIT: i32 = 10_000;
 
 /// The messages of every partition that one client reads.
-pub struct Inbox {
+pub struct FetchQueue {
     /// What has been taken from the queue. Those from `next` on have not been given out, and are still to be freed.
     taken: Vec<*mut sys::rd_kafka_message_t>,
     next: usize,
@@ -24,10 +24,10 @@ pub struct Inbox {
 }
 
 // SAFETY: the messages are this value's alone, and belong to no thread.
-unsafe impl Send for Inbox {}
+unsafe impl Send for FetchQueue {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
+pub enum ReadControl {
     More,
     Enough,
     /// The message is not taken, and is the first of the next read.
@@ -41,7 +41,7 @@ pub struct Fetched<'a> {
     headers: &'a mut Vec<u8>,
 }
 
-impl Inbox {
+impl FetchQueue {
     pub fn new(client: &Arc<Client>) -> Self {
         // SAFETY: the queue is freed before its client.
         let queue = unsafe { Owned::new(sys::rd_kafka_queue_new(client.ptr()), sys::rd_kafka_queue_destroy) };
@@ -61,7 +61,7 @@ impl Inbox {
 
     /// Moves a started partition to an offset. Before anything is fetched, the broker must confirm that its log still
     /// reaches that offset with what `leader_epoch` and earlier epochs wrote (KIP-320). If not, an error is read.
-    pub fn seek_validated(&mut self, to: Entry, leader_epoch: i32) -> Result<()> {
+    pub fn seek_validated(&mut self, to: PartitionOffset, leader_epoch: i32) -> Result<()> {
         let asked = [to];
         let partitions = list::write(&asked);
         // SAFETY: the list is live, and has one element.
@@ -91,24 +91,24 @@ impl Inbox {
 
     /// Gives up to a batch to `each`, for as long as it asks for more. Says whether there was anything.
     #[inline]
-    pub fn read(&mut self, wait: i64, mut each: impl FnMut(Fetched<'_>) -> Answer) -> bool {
+    pub fn read(&mut self, wait: i64, mut each: impl FnMut(Fetched<'_>) -> ReadControl) -> bool {
         // A call that waits does so until its batch is full, so it asks for one message only.
         if self.next == self.taken.len() && !self.take(0, BATCH) && (wait == 0 || !self.take(wait, 1)) {
             return false;
         }
         while let Some(&raw) = self.taken.get(self.next) {
             // SAFETY: the messages from `next` on are live, and `each` cannot keep one.
-            let answer = unsafe {
+            let control = unsafe {
                 let later = |by: usize| self.taken.get(self.next + by).map(|&later| &*later);
                 later(AHEAD).inspect(|later| prefetch(later.payload.addr(), later.len.min(256)));
                 each(Fetched { raw: &*raw, next: later(1), headers: &mut self.headers })
             };
-            if answer != Answer::NotNow {
+            if control != ReadControl::NotNow {
                 self.next += 1;
                 // SAFETY: it is now before `next`, so nothing uses it again.
                 unsafe { sys::rd_kafka_message_destroy(raw) };
             }
-            if answer != Answer::More {
+            if control != ReadControl::More {
                 break;
             }
         }
@@ -127,7 +127,7 @@ impl Inbox {
     }
 }
 
-impl Drop for Inbox {
+impl Drop for FetchQueue {
     fn drop(&mut self) {
         // SAFETY: these have not been freed.
         self.taken[self.next..].iter().for_each(|&raw| unsafe { sys::rd_kafka_message_destroy(raw) });

@@ -1,10 +1,10 @@
-//! Membership of a consumer group. The member reads nothing: it only learns what it is given.
+//! Membership of a consumer group. The member fetches nothing, and only learns its assignment.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::client::{check, poll};
-use super::{Client, Code, Entry, Error, Owned, Result, list, sys};
+use super::{Client, Code, Error, Owned, PartitionOffset, Result, list, sys};
 
 pub struct Group {
     queue: Owned<sys::rd_kafka_queue_t>,
@@ -15,7 +15,7 @@ pub struct Group {
 pub struct Generation(pub(super) Owned<sys::rd_kafka_consumer_group_metadata_t>);
 
 pub enum Rebalance {
-    Assigned(Vec<Entry>, Generation),
+    Assigned(Vec<PartitionOffset>, Generation),
     /// The group waits for [`Group::release`].
     Revoked {
         lost: bool,
@@ -25,7 +25,7 @@ pub enum Rebalance {
 impl Group {
     /// `client` must be of [`super::Kind::Member`], with a `group.id`.
     pub fn join(client: Arc<Client>, topics: &[&str]) -> Result<Self> {
-        let topics: Vec<_> = topics.iter().map(|topic| Entry::new(topic, -1, 0)).collect();
+        let topics: Vec<_> = topics.iter().map(|topic| PartitionOffset::new(topic, -1, 0)).collect();
         // SAFETY: the queue is freed before its client.
         unsafe {
             Error::check(sys::rd_kafka_poll_set_consumer(client.ptr()))?;
@@ -63,8 +63,8 @@ impl Group {
         unsafe { sys::rd_kafka_assign(self.client.ptr(), std::ptr::null()) };
     }
 
-    /// Gives up the member's seat. A static member that only closes keeps it until its session runs out.
-    pub fn leave(&self, patience: Duration) {
+    /// Leaves the group. A static member that only closes keeps its partitions until its session times out.
+    pub fn leave(&self, timeout: Duration) {
         let (started, client) = (Instant::now(), self.client.ptr());
         let answer = |wait| {
             if let Some(Ok(Rebalance::Revoked { .. })) = self.poll(wait) {
@@ -77,7 +77,7 @@ impl Group {
             // The request to leave is sent once the partitions are released, unless the client is closing by then.
             (0..3).for_each(|_| answer(5));
             if Error::take(sys::rd_kafka_consumer_close_queue(client, self.queue.ptr())).is_ok() {
-                while sys::rd_kafka_consumer_closed(client) == 0 && started.elapsed() < patience {
+                while sys::rd_kafka_consumer_closed(client) == 0 && started.elapsed() < timeout {
                     answer(5);
                 }
             }

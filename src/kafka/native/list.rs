@@ -3,7 +3,7 @@
 use super::{Error, Owned, Result, c_string, is_ok, slice_at, sys, text_at};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Entry {
+pub struct PartitionOffset {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
@@ -11,7 +11,7 @@ pub struct Entry {
     pub error: Option<Error>,
 }
 
-impl Entry {
+impl PartitionOffset {
     pub fn new(topic: &str, partition: i32, offset: i64) -> Self {
         Self { topic: topic.into(), partition, offset, ..Self::default() }
     }
@@ -40,7 +40,7 @@ impl Entry {
     }
 }
 
-pub(super) fn write(entries: &[Entry]) -> Owned<sys::rd_kafka_topic_partition_list_t> {
+pub(super) fn write(entries: &[PartitionOffset]) -> Owned<sys::rd_kafka_topic_partition_list_t> {
     // SAFETY: the list copies each name, and frees each metadata with the allocator that it is taken from here.
     unsafe {
         let list = sys::rd_kafka_topic_partition_list_new(entries.len() as i32);
@@ -60,19 +60,19 @@ pub(super) fn write(entries: &[Entry]) -> Owned<sys::rd_kafka_topic_partition_li
 
 /// # Safety
 /// `list` is null or a live list.
-pub(super) unsafe fn read(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<Entry> {
+pub(super) unsafe fn read(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<PartitionOffset> {
     let elements = unsafe { list.as_ref().and_then(|list| slice_at(list.elems, list.cnt as usize)) };
-    elements.unwrap_or_default().iter().map(Entry::read).collect()
+    elements.unwrap_or_default().iter().map(PartitionOffset::read).collect()
 }
 
-/// The answers in the order of the questions, since librdkafka sorts its lists.
-pub(super) fn in_order(asked: &[Entry], answers: Vec<Entry>) -> Result<Vec<Entry>> {
+/// Puts a response's partitions in the order of the request, since librdkafka sorts its lists.
+pub(super) fn in_order(asked: &[PartitionOffset], answers: Vec<PartitionOffset>) -> Result<Vec<PartitionOffset>> {
     let answers: std::collections::BTreeMap<_, _> =
         answers.iter().map(|entry| ((&entry.topic, entry.partition), entry)).collect();
     let unanswered = || Error::new(sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION, String::new());
-    let answer = |entry: &Entry| match answers.get(&(&entry.topic, entry.partition)) {
+    let answer = |entry: &PartitionOffset| match answers.get(&(&entry.topic, entry.partition)) {
         Some(&answer) => answer.clone().checked(),
-        None => Entry { error: Some(unanswered()), ..entry.clone() }.checked(),
+        None => PartitionOffset { error: Some(unanswered()), ..entry.clone() }.checked(),
     };
     asked.iter().map(answer).collect()
 }

@@ -1,7 +1,9 @@
 //! Safe wrappers of librdkafka's C interface.
 //!
 //! The `rdkafka` crate's own clients are not used, only its settings, error codes and bindings. They have no batch
-//! read, wait 100 ms in each commit, panic on some header names, and hide a resource's error in `describe_configs`.
+//! read, wait 100 ms in each commit, and panic on some header names. Its admin client never polls for OAuth tokens, so
+//! it cannot log in with OAUTHBEARER. It also hides a resource's error in `describe_configs`, and lacks ListOffsets,
+//! DescribeTopics, DescribeConsumerGroups and IncrementalAlterConfigs.
 
 mod admin;
 mod alter;
@@ -20,12 +22,12 @@ use std::ptr::NonNull;
 use rdkafka::bindings as sys;
 pub use rdkafka::error::RDKafkaErrorCode as Code;
 
-pub use admin::{Config, GroupFacts, Isolation, NO_TOPIC_ID, NewTopic};
-pub use client::{Client, Kind, PartitionFacts, Topic};
-pub use consume::{Answer, Inbox};
+pub use admin::{Config, GroupDescription, Isolation, NO_TOPIC_ID, NewTopic};
+pub use client::{Client, Kind, PartitionMetadata, Topic};
+pub use consume::{FetchQueue, ReadControl};
 pub use group::{Generation, Group, Rebalance};
-pub use list::Entry;
-pub use produce::Outbox;
+pub use list::PartitionOffset;
+pub use produce::ProduceQueue;
 pub use token::{Token, Tokens};
 
 /// Ends the process without the C libraries' exit handlers. A client whose broker is away may still have threads
@@ -85,8 +87,8 @@ impl Error {
         )
     }
 
-    /// One failure purges the rest of its transaction, and those reports may come before its own.
-    pub fn is_knock_on(&self) -> bool {
+    /// Whether the message was purged because another one failed. Such a report may arrive before the real failure's.
+    pub fn is_purge(&self) -> bool {
         matches!(self.code, Code::PurgeQueue | Code::PurgeInflight)
     }
 
@@ -146,7 +148,7 @@ unsafe fn slice_at<'a, T>(first: *const T, count: usize) -> Option<&'a [T]> {
     (!first.is_null()).then(|| unsafe { std::slice::from_raw_parts(first, count) })
 }
 
-/// No name that Kafka knows has a NUL, so one that does is left for the broker to refuse.
+/// A NUL is replaced with a character that no Kafka name may have, so the broker refuses the name.
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).expect("every NUL was replaced")
 }

@@ -7,10 +7,10 @@ use sys::rd_kafka_vtype_t as Type;
 use sys::{rd_kafka_vu_s__bindgen_ty_1 as Value, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Bytes};
 
 use super::client::poll;
-use super::{Client, Entry, Error, Generation, Owned, Result, Topic, list, millis, sys};
+use super::{Client, Error, Generation, Owned, PartitionOffset, Result, Topic, list, millis, sys};
 use crate::engine::batch::Message;
 
-pub struct Outbox {
+pub struct ProduceQueue {
     /// Reports of failed deliveries.
     failures: Owned<sys::rd_kafka_queue_t>,
     failure: Option<Error>,
@@ -20,7 +20,7 @@ pub struct Outbox {
 }
 
 // SAFETY: the pointers in `arguments` are set before each use.
-unsafe impl Send for Outbox {}
+unsafe impl Send for ProduceQueue {}
 
 fn bytes(bytes: Option<&[u8]>) -> Bytes {
     bytes.map_or(Bytes { ptr: std::ptr::null_mut(), size: 0 }, |bytes| Bytes {
@@ -29,7 +29,7 @@ fn bytes(bytes: Option<&[u8]>) -> Bytes {
     })
 }
 
-impl Outbox {
+impl ProduceQueue {
     /// `client` must be of [`super::Kind::Producer`].
     pub fn new(client: Arc<Client>) -> Self {
         let arguments = [
@@ -85,7 +85,7 @@ impl Outbox {
                 let topic = unsafe { super::text_at(sys::rd_kafka_topic_name(report.rkt)) };
                 Some(Error { text: format!("topic {topic}: {error}"), ..error })
             });
-            if self.failure.as_ref().is_none_or(Error::is_knock_on) {
+            if self.failure.as_ref().is_none_or(Error::is_purge) {
                 self.failure = error.or(self.failure.take());
             }
         }
@@ -107,9 +107,9 @@ impl Outbox {
         }
     }
 
-    /// Ends what the last producer with this `transactional.id` left open, and fences it.
+    /// Fences the last producer with this `transactional.id`, and ends any transaction that it left open.
     pub fn init(&mut self, wait: i64) -> Result<()> {
-        // SAFETY: the client is live, and the error is the caller's. So it is below, too.
+        // SAFETY: the client is live, and the caller owns the error.
         unsafe { Error::take(sys::rd_kafka_init_transactions(self.client.ptr(), millis(wait))) }
     }
 
@@ -122,7 +122,12 @@ impl Outbox {
     ///
     /// The offsets go from a thread that can be left behind, since librdkafka can wait for ever, whatever its time-out,
     /// for a group coordinator that it has lost.
-    pub fn flush_with_offsets(&mut self, offsets: &[Entry], generation: &Arc<Generation>, wait: i64) -> Result<()> {
+    pub fn flush_with_offsets(
+        &mut self,
+        offsets: &[PartitionOffset],
+        generation: &Arc<Generation>,
+        wait: i64,
+    ) -> Result<()> {
         let deadline = Instant::now() + Duration::from_millis(wait.max(0) as u64);
         let (client, offsets, generation) = (self.client.clone(), list::write(offsets), generation.clone());
         let (done, sent) = mpsc::sync_channel(1);
@@ -136,7 +141,7 @@ impl Outbox {
         };
         std::thread::Builder::new().name("offsets".into()).spawn(send).map_err(|_| late())?;
         let flushed = self.flush(wait);
-        // Refused offsets fail the messages too, and say more.
+        // Refused offsets fail the messages too, so the offsets' error is the one that names the cause.
         sent.recv_timeout(deadline.saturating_duration_since(Instant::now()))
             .unwrap_or_else(|_| Err(late()))
             .and(flushed)

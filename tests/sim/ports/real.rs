@@ -8,7 +8,7 @@ use super::Backend;
 use crate::compile;
 use crate::kit::{Kafka, PATIENCE, unique, wait_for};
 use semel::engine::limits::Limits;
-use semel::kafka::{Cluster, KafkaClients, KafkaFetcher, KafkaProducer, Member, Seat, control};
+use semel::kafka::{Cluster, KafkaClients, KafkaFetcher, KafkaProducer, Member, MemberIdentity, control};
 use semel::worker::Pipeline;
 use semel::worker::control::Control;
 use semel::worker::ports::Group;
@@ -53,8 +53,8 @@ impl Backend for Real<'_> {
 
     fn open(&self, name: &str) -> KafkaClients<'_> {
         let id = format!("{}-{name}", self.pipeline.plan.name);
-        let seat = Seat { member_id: id.clone(), transactional_id: id, stages: vec![0] };
-        seat.connect(self.pipeline, self.cluster, &Limits::default()).unwrap()
+        let identity = MemberIdentity { member_id: id.clone(), transactional_id: id, stages: vec![0] };
+        identity.connect(self.pipeline, self.cluster, &Limits::default()).unwrap()
     }
 
     fn expel(&self, clients: &KafkaClients<'_>, _: &str) {

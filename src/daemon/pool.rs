@@ -5,23 +5,23 @@ use std::thread::{Builder, Scope, ScopedJoinHandle};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Daemon;
-use super::start::{self, Ready};
-use super::watch::Ending;
-use crate::kafka::{KafkaClients, Seat};
+use super::start::{self, PreparedPipeline};
+use super::watch::StopReason;
+use crate::kafka::{KafkaClients, MemberIdentity};
 use crate::plan::{Role, StageId};
 use crate::worker::{Failure, Parts, Worker};
 
 /// An expression may nest as deep as a record does.
 const STACK_BYTES: usize = 16 << 20;
 
-pub struct Crew<'s, 'p> {
+pub struct WorkerPool<'s, 'p> {
     daemon: &'p Daemon<'p>,
     tasks: usize,
     threads: Vec<ScopedJoinHandle<'s, Option<KafkaClients<'p>>>>,
 }
 
 /// The stages of each worker. An outbox has a worker to itself, so that a slow receiver holds up nothing else.
-fn shares(daemon: &Daemon<'_>, ready: &Ready<'_>) -> Vec<Vec<StageId>> {
+fn stages_by_worker(daemon: &Daemon<'_>, ready: &PreparedPipeline<'_>) -> Vec<Vec<StageId>> {
     let stages = &daemon.plan.stages;
     let (outboxes, others): (Vec<_>, Vec<_>) =
         (0..stages.len()).partition(|&stage| matches!(stages[stage].nodes[0].role, Role::Deliver(_)));
@@ -30,24 +30,24 @@ fn shares(daemon: &Daemon<'_>, ready: &Ready<'_>) -> Vec<Vec<StageId>> {
     workers.chain(outboxes.into_iter().map(|stage| vec![stage])).collect()
 }
 
-impl<'s, 'p> Crew<'s, 'p> {
-    pub fn start(scope: &'s Scope<'s, 'p>, daemon: &'p Daemon<'p>, ready: &'p Ready<'p>) -> Self {
+impl<'s, 'p> WorkerPool<'s, 'p> {
+    pub fn start(scope: &'s Scope<'s, 'p>, daemon: &'p Daemon<'p>, ready: &'p PreparedPipeline<'p>) -> Self {
         let (plan, layout) = (daemon.plan, &ready.pipeline.layout);
-        let shares = shares(daemon, ready);
+        let stages_by_worker = stages_by_worker(daemon, ready);
         let topics: Vec<_> = plan.stages.iter().map(|stage| &stage.topic).zip(&layout.widths).collect();
-        let memory = plan.settings.state_memory / shares.iter().filter(|stages| stages[0] == 0).count();
+        let memory = plan.settings.state_memory / stages_by_worker.iter().filter(|stages| stages[0] == 0).count();
         daemon.shutdown.set_working(true);
         let spawn = |(number, stages): (usize, Vec<StageId>)| {
-            let shape = xxh3_64(format!("{topics:?} {stages:?}").as_bytes()) >> 40;
-            let seat = Seat {
-                member_id: Seat::member_id(&daemon.instance, number, shape),
+            let subscription_hash = xxh3_64(format!("{topics:?} {stages:?}").as_bytes()) >> 40;
+            let identity = MemberIdentity {
+                member_id: MemberIdentity::member_id(&daemon.instance, number, subscription_hash),
                 transactional_id: format!("{}.{}.{number}", plan.name, daemon.instance),
                 stages,
             };
             let name = format!("worker {number}");
             daemon.board.reports.expect(&name);
             let thread = Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
-                let outcome = daemon.shutdown.catch_panic(&name, || work(daemon, ready, &name, &seat, memory))?;
+                let outcome = daemon.shutdown.catch_panic(&name, || work(daemon, ready, &name, &identity, memory))?;
                 outcome.map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
             });
             let failed = |error| daemon.shutdown.begin(Err(Failure::Failed(format!("cannot start a worker: {error}"))));
@@ -56,22 +56,22 @@ impl<'s, 'p> Crew<'s, 'p> {
         Self {
             daemon,
             tasks: layout.tasks().count(),
-            threads: shares.into_iter().enumerate().filter_map(spawn).collect(),
+            threads: stages_by_worker.into_iter().enumerate().filter_map(spawn).collect(),
         }
     }
 
     /// Waits for each worker's last commit.
-    pub fn stop(self, ending: &Ending) {
+    pub fn stop(self, reason: &StopReason) {
         self.daemon.board.update(|orders| orders.stop = true);
         let mut clients: Vec<_> = self.threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect();
-        // Among others, a process that is stopped keeps its seats, so that a restart moves no state.
+        // While other processes run, a stopped one stays in the group, so that a quick restart moves no state.
         let is_alone = clients.iter().map(|clients| clients.group.tasks).sum::<usize>() >= self.tasks;
-        if is_alone || *ending != Ending::Stopped || self.daemon.shutdown.outcome().is_err() {
+        if is_alone || *reason != StopReason::Stopped || self.daemon.shutdown.outcome().is_err() {
             std::thread::scope(|scope| {
                 clients.iter_mut().for_each(|clients| _ = scope.spawn(move || clients.group.leave()))
             });
         }
-        if *ending != Ending::Widened {
+        if *reason != StopReason::TopicsChanged {
             std::mem::forget(clients);
         }
         self.daemon.shutdown.set_working(false);
@@ -80,15 +80,15 @@ impl<'s, 'p> Crew<'s, 'p> {
 
 fn work<'p>(
     daemon: &'p Daemon<'p>,
-    Ready { pipeline, limits, .. }: &'p Ready<'p>,
+    PreparedPipeline { pipeline, limits, .. }: &'p PreparedPipeline<'p>,
     name: &str,
-    seat: &Seat,
+    identity: &MemberIdentity,
     memory: usize,
 ) -> Result<KafkaClients<'p>, Failure> {
     let mut worker = Worker::new(Parts {
         name: name.into(),
         pipeline,
-        clients: start::for_as_long_as_it_takes(|| seat.connect(pipeline, &daemon.cluster, limits))?,
+        clients: start::retry_forever(|| identity.connect(pipeline, &daemon.cluster, limits))?,
         sinks: daemon.sinks.instances(),
         registry: daemon.registry.as_ref().map(|client| client as _),
         cache: &daemon.cache,

@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::cluster::{Isolation, Place};
-use super::{Cluster, Seat, control};
+use super::cluster::{Isolation, TopicPartition};
+use super::{Cluster, MemberIdentity, control};
 use crate::engine::has_records;
 use crate::plan::manifest::StageManifest;
 use crate::worker::Fault;
@@ -17,17 +17,17 @@ use crate::worker::control::Control;
 use crate::worker::ports::Bounds;
 
 /// How late a broker may be in noticing that a session has run out.
-const MARGIN: Duration = Duration::from_secs(2);
+const SESSION_MARGIN: Duration = Duration::from_secs(2);
 /// How many offsets of a shuffle are read at once.
 const PAGE: i64 = 256;
 
 /// The name of a stage, and a partition.
 pub type TaskName = (String, i32);
 
-pub struct Standstill {
+pub struct StoppedPipeline {
     pub stages: BTreeMap<String, StageManifest>,
-    /// Of each topic of the stages that exists.
-    pub widths: BTreeMap<String, i32>,
+    /// For each of the stages' topics that exists.
+    pub partition_counts: BTreeMap<String, i32>,
     pub checkpoints: BTreeMap<TaskName, Checkpoint>,
     /// The tasks whose checkpoint cannot be read, each with the reason.
     pub unreadable: Vec<String>,
@@ -35,20 +35,21 @@ pub struct Standstill {
     ends: Vec<((String, i32), i64)>,
 }
 
-/// Waits for the group to be empty, or for `is_moot`, and gives the instances that are running instead.
+/// Waits for the group to be empty, or for `is_unneeded`, and gives the instances that are running instead.
 ///
-/// A process that was killed keeps its seats until its session runs out, and looks like any other until then.
+/// A process that was killed stays in the group until its session times out, and looks alive until then.
 pub fn wait_for_stop(
     cluster: &Cluster<'_>,
     session_timeout: i64,
-    mut is_moot: impl FnMut() -> Result<bool, Fault>,
+    mut is_unneeded: impl FnMut() -> Result<bool, Fault>,
 ) -> Result<Option<String>, Fault> {
-    let session = Duration::from_millis(session_timeout.max(cluster.plan.settings.session_timeout) as u64) + MARGIN;
+    let session =
+        Duration::from_millis(session_timeout.max(cluster.plan.settings.session_timeout) as u64) + SESSION_MARGIN;
     let (started, mut last) = (Instant::now(), None);
     loop {
         let group = cluster.group()?;
         let members: BTreeSet<_> = group.members.into_iter().map(|member| member.id).collect();
-        if members.is_empty() || is_moot()? {
+        if members.is_empty() || is_unneeded()? {
             return Ok(None);
         }
         if last.is_none() {
@@ -59,7 +60,8 @@ pub fn wait_for_stop(
         let same = last.take().filter(|(seen, _)| *seen == members && group.is_stable);
         let (members, since) = last.insert(same.unwrap_or((members, Instant::now())));
         if since.elapsed() > session || started.elapsed() > 4 * session {
-            let instances = members.iter().map(|id| Some(Seat::instance_of(id)).filter(|name| !name.is_empty()));
+            let instances =
+                members.iter().map(|id| Some(MemberIdentity::instance_of(id)).filter(|name| !name.is_empty()));
             let instances: BTreeSet<_> = instances.map(|name| name.unwrap_or("that is not semel")).collect();
             return Ok(Some(instances.into_iter().collect::<Vec<_>>().join(", ")));
         }
@@ -67,19 +69,19 @@ pub fn wait_for_stop(
     }
 }
 
-impl Standstill {
+impl StoppedPipeline {
     /// Reads the last checkpoint of every task. That waits out each transaction that could still commit one.
     pub fn read(cluster: &Cluster<'_>, stages: BTreeMap<String, StageManifest>) -> Result<Self, Fault> {
         let topics: Vec<_> = stages.values().flat_map(|stage| [&*stage.topic, &stage.state_topic]).collect();
-        let widths = cluster.widths(&topics)?;
-        let partitions = |topic: &String| 0..widths.get(topic).copied().unwrap_or(0);
+        let partition_counts = cluster.partition_counts(&topics)?;
+        let partitions = |topic: &String| 0..partition_counts.get(topic).copied().unwrap_or(0);
         let tasks: Vec<_> = stages
             .iter()
             .flat_map(|(name, stage)| partitions(&stage.state_topic).map(move |at| (name, (&*stage.state_topic, at))))
             .collect();
-        let places: Vec<_> = tasks.iter().map(|(_, place)| *place).collect();
-        let bounds = cluster.bounds(&places)?;
-        let mut last = last_checkpoints(cluster, &places, &bounds)?;
+        let topic_partitions: Vec<_> = tasks.iter().map(|(_, topic_partition)| *topic_partition).collect();
+        let bounds = cluster.bounds(&topic_partitions)?;
+        let mut last = last_checkpoints(cluster, &topic_partitions, &bounds)?;
         let (mut checkpoints, mut unreadable) = (BTreeMap::new(), Vec::new());
         for (stage, (topic, partition)) in tasks {
             match last.remove(&(topic.into(), partition)).map(|bytes| Checkpoint::decode(&bytes)) {
@@ -90,9 +92,10 @@ impl Standstill {
                 None => {}
             }
         }
-        let ends = places.iter().zip(bounds).map(|(&(topic, partition), at)| ((topic.into(), partition), at.end));
+        let ends =
+            topic_partitions.iter().zip(bounds).map(|(&(topic, partition), at)| ((topic.into(), partition), at.end));
         let ends = ends.collect();
-        Ok(Self { stages, widths, checkpoints, unreadable, ends })
+        Ok(Self { stages, partition_counts, checkpoints, unreadable, ends })
     }
 
     pub fn checkpoints_of(&self, stage: &str) -> impl Iterator<Item = &Checkpoint> {
@@ -102,22 +105,24 @@ impl Standstill {
     /// Whether a stage's shuffle holds records that its tasks have not had. Watermarks do not count.
     pub fn has_unread(&self, cluster: &Cluster<'_>, stage: &str) -> Result<bool, Fault> {
         let topic = &*self.stages[stage].topic;
-        let places: Vec<_> = (0..self.widths.get(topic).copied().unwrap_or(0)).map(|at| (topic, at)).collect();
-        let mut unread: Vec<_> = places.iter().copied().zip(cluster.bounds(&places)?).collect();
+        let topic_partitions: Vec<_> =
+            (0..self.partition_counts.get(topic).copied().unwrap_or(0)).map(|at| (topic, at)).collect();
+        let mut unread: Vec<_> = topic_partitions.iter().copied().zip(cluster.bounds(&topic_partitions)?).collect();
         for ((_, partition), bounds) in &mut unread {
             let checkpoint = self.checkpoints.get(&(stage.into(), *partition));
             bounds.start = bounds.start.max(checkpoint.map_or(0, |checkpoint| checkpoint.progress.next.offset));
         }
         let mut found = false;
         while !found && unread.iter().any(|(_, bounds)| bounds.start < bounds.end) {
-            let page = |(place, bounds): &mut (Place<'_>, Bounds)| {
+            let page = |(topic_partition, bounds): &mut (TopicPartition<'_>, Bounds)| {
                 let (start, end) = (bounds.start, bounds.end.min(bounds.start + PAGE));
                 bounds.start = start.max(end);
-                ((topic, place.1), Bounds { start, end })
+                ((topic, topic_partition.1), Bounds { start, end })
             };
             let pages: Vec<_> = unread.iter_mut().map(page).collect();
-            cluster
-                .read(&pages, patience(cluster), |message| found |= has_records(message.value.unwrap_or_default()))?;
+            cluster.read(&pages, read_timeout(cluster), |message| {
+                found |= has_records(message.value.unwrap_or_default())
+            })?;
         }
         Ok(found)
     }
@@ -131,44 +136,44 @@ impl Standstill {
     ) -> Result<(), Fault> {
         let checkpoints =
             tasks.iter().map(|task| ((&*self.stages[&task.0].state_topic, task.1), &self.checkpoints[task]));
-        let places: Vec<_> = self.ends.iter().map(|((topic, partition), _)| (&**topic, *partition)).collect();
+        let topic_partitions: Vec<_> = self.ends.iter().map(|((topic, partition), _)| (&**topic, *partition)).collect();
         control::replace(cluster, was, control, &checkpoints.collect::<Vec<_>>(), || {
             let is_empty = cluster.members()?.is_empty();
-            let ends = cluster.ends(&places, Isolation::Uncommitted)?;
+            let ends = cluster.ends(&topic_partitions, Isolation::Uncommitted)?;
             match is_empty && self.ends.iter().map(|(_, end)| end).eq(&ends) {
                 true => Ok(()),
                 false => Err(Fault::Retry(format!("a process of {} has just been at work", cluster.plan.name))),
             }
         })?;
-        // What was written has moved the ends. No worker can start on the strength of it without being in the group.
+        // This change has moved the ends, so later changes rely on the check that the group is empty.
         self.ends.clear();
         Ok(())
     }
 }
 
 /// How long the open transaction of a process that died may hide what follows it.
-pub fn patience(cluster: &Cluster<'_>) -> Duration {
+pub fn read_timeout(cluster: &Cluster<'_>) -> Duration {
     Duration::from_millis(cluster.plan.settings.transaction_timeout as u64) + Duration::from_secs(15)
 }
 
 /// A checkpoint ends each commit, so only aborted work lies after the last.
 fn last_checkpoints(
     cluster: &Cluster<'_>,
-    places: &[Place<'_>],
+    topic_partitions: &[TopicPartition<'_>],
     bounds: &[Bounds],
 ) -> Result<BTreeMap<(String, i32), Vec<u8>>, Fault> {
     let (mut found, mut searched, mut tail) = (BTreeMap::new(), 0, 8_i64);
     loop {
-        let is_open = |&(&(topic, partition), all): &(&Place<'_>, &Bounds)| {
+        let is_open = |&(&(topic, partition), all): &(&TopicPartition<'_>, &Bounds)| {
             all.end - searched > all.start && !found.contains_key(&(topic.to_owned(), partition))
         };
-        let open = places.iter().zip(bounds).filter(is_open);
+        let open = topic_partitions.iter().zip(bounds).filter(is_open);
         let tails: Vec<_> =
             open.map(|(&at, all)| (at, Bounds { start: all.start.max(all.end - tail), ..*all })).collect();
         if tails.is_empty() {
             return Ok(found);
         }
-        cluster.read(&tails, patience(cluster), |message| {
+        cluster.read(&tails, read_timeout(cluster), |message| {
             if let Some(bytes) = message.value.filter(|_| message.key.and_then(Key::parse) == Some(Key::Checkpoint)) {
                 found.insert((message.origin.topic.to_owned(), message.origin.partition), bytes.to_vec());
             }
