@@ -79,6 +79,11 @@ impl<'p> Blocks<'p> {
         self.cx.board.orders().released.covers(self.cx.pipeline.plan, id, position)
     }
 
+    /// Whether a task has a hold or a release. Both end only when its position moves, which takes a topic's message.
+    pub fn depends_on_position(&self, task: &ActiveTask<'_>) -> bool {
+        self.holds.contains(task.id()) || self.is_released(task.id(), task.engine.next())
+    }
+
     /// Judges the records that the registry, a Kafka sink or the encoder of an outside sink refused in this batch.
     pub fn judge_rejections<'a>(
         &mut self,

@@ -16,6 +16,8 @@ use crate::model::event_time::Watermark;
 use crate::state::changelog::Chain;
 
 const VERSION: u32 = 1;
+/// A reader of version 1 would resume past the record whose work is in the backlog.
+const VERSION_WITH_BACKLOG: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -68,12 +70,18 @@ impl Checkpoint {
         Self { version: VERSION, life, topic: topic.into(), progress, ..Self::default() }
     }
 
+    /// Gives the progress that it replaces.
+    pub fn replace_progress(&mut self, progress: Progress) -> Progress {
+        self.version = if progress.backlog { VERSION_WITH_BACKLOG } else { VERSION };
+        std::mem::replace(&mut self.progress, progress)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a checkpoint is plain data")
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        decode_versioned(bytes, VERSION)
+        decode_versioned(bytes, VERSION_WITH_BACKLOG)
     }
 }
 

@@ -229,6 +229,11 @@ impl Holds {
         self.holds.get(&task).filter(|hold| hold.paused_until.is_some()).map(|hold| hold.blocked.position)
     }
 
+    /// Whether a task is held, or is taking a second look.
+    pub fn contains(&self, task: TaskId) -> bool {
+        self.holds.contains_key(&task)
+    }
+
     pub fn of(&self, task: TaskId) -> Option<&Blocked> {
         self.holds.get(&task).filter(|hold| !hold.is_second_look).map(|hold| &hold.blocked)
     }

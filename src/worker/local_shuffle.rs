@@ -63,15 +63,12 @@ impl LocalShuffle {
 
     /// Takes a message if it may skip the topic, and says whether it did. Otherwise the caller sends the message.
     #[inline]
-    pub fn offer(&mut self, message: &Message<'_>, tasks: &TaskSet<'_>, is_allowed: bool) -> bool {
+    pub fn offer(&mut self, message: &Message<'_>, tasks: &TaskSet<'_>, is_allowed: impl Fn(&ActiveTask<'_>) -> bool) -> bool {
         let (Topic::Input(stage), Some(partition)) = (message.topic, message.partition) else { return false };
         let id = TaskId { stage, partition };
         let Some(end) = self.ends.get_mut(&id) else { return false };
-        if !(is_allowed
-            && tasks
-                .running(id)
-                .is_some_and(|task| task.wants_input() && !task.engine.is_blocked() && has_read(task, *end)))
-        {
+        let is_ready = |task: &ActiveTask<'_>| task.wants_input() && !task.engine.is_blocked() && has_read(task, *end);
+        if !tasks.running(id).is_some_and(|task| is_ready(task) && is_allowed(task)) {
             *end = None;
             return false;
         }

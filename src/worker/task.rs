@@ -238,7 +238,7 @@ impl<'p> ActiveTask<'p> {
             segments.extend(record.chain.retire().into_iter().map(|segment| (name.clone(), segment)));
         }
         checkpoint.number += 1;
-        let before = std::mem::replace(&mut checkpoint.progress, self.engine.progress());
+        let before = checkpoint.replace_progress(self.engine.progress());
         checkpoint.surges.note(self.pipeline.plan, self.id.stage, &before, &checkpoint.progress);
         checkpoint.due = self.engine.next_due();
         let (raise_page, copy_messages) = (checkpoint.raises.turn(), std::mem::take(&mut self.input.copy_messages));

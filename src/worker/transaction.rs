@@ -172,8 +172,10 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
             }
         }
         let rows = std::mem::take(&mut work.open.env.batch.rows);
-        for ((sink, id), refusals) in self.write_rows(&rows, &writers, work, membership)? {
-            if !refusals.is_empty() || !work.blocks.is_clear() {
+        let refusals = self.write_rows(&rows, &writers, work, membership)?;
+        // The rows that one task got through count against the refusals of another.
+        if !work.blocks.is_clear() || refusals.values().any(|refusals| !refusals.is_empty()) {
+            for ((sink, id), refusals) in refusals {
                 let rows = rows.of(sink, id);
                 if work.blocks.judge_refusals(sink, id, &rows, &refusals) {
                     for (index, why) in refusals {
@@ -304,12 +306,12 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
     pub fn send(&mut self, work: &mut Workload<'p>) -> Result<(), Fault> {
         loop {
             Self::check(work)?;
-            let Workload { open, tasks, local_shuffle, .. } = work;
+            let Workload { open, tasks, local_shuffle, blocks } = work;
             let Env { batch, limits, .. } = &mut open.env;
             // The isolator sends outputs one at a time, and only a task that reads a topic can be made that slow.
             let may_skip_topic = !self.isolator.is_searching() && !batch.must_suspend();
             batch.drain(|message| {
-                if local_shuffle.offer(message, tasks, may_skip_topic) {
+                if local_shuffle.offer(message, tasks, |task| may_skip_topic && !blocks.depends_on_position(task)) {
                     return Ok(());
                 }
                 self.producer_state = ProducerState::InTransaction;
