@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::state::disk::Disk;
-use crate::worker::ports::{Cache, Shelf};
+use crate::worker::ports::{Cache, TaskStore};
 
 /// A longer value gets a file of its own. sled copies it many times over, and never frees the room of a large one.
 const MOST_BYTES_IN_SLED: usize = 4_000;
@@ -33,13 +33,13 @@ struct Shared {
     dir: PathBuf,
     /// `None` after a failure, until it is next needed.
     db: Mutex<Option<sled::Db>>,
-    /// By the hash of a shelf's name.
+    /// By the hash of a task store's name.
     holders: Mutex<HashMap<u64, Arc<Holder>>>,
     /// No number is used twice, even by a later process, so a stale manifest cannot name a newer file.
     numbers: AtomicU64,
 }
 
-/// One opening of a shelf.
+/// One opening of a task store.
 struct Holder {
     /// `None` once a later opening has taken over. It is locked for each change, so that none comes after that.
     files: Mutex<Option<BTreeMap<u64, Arc<File>>>>,
@@ -122,9 +122,9 @@ impl LocalCache {
 }
 
 impl Cache for LocalCache {
-    fn open(&self, name: &str) -> Box<dyn Shelf> {
+    fn open(&self, name: &str) -> Box<dyn TaskStore> {
         let handle = self.hold(xxh3_64(name.as_bytes()));
-        // The folder also tells a later process that the shelf exists.
+        // The folder also tells a later process that the task store exists.
         _ = fs::create_dir_all(handle.dir());
         Box::new(handle)
     }
@@ -139,7 +139,7 @@ impl Shared {
         remove(&self.dir.join(OPENING)).map(|()| db)
     }
 
-    /// After a failure every shelf loses what it had in sled. Each finds that out when it is next loaded.
+    /// After a failure every task store loses what it had in sled. Each finds that out when it is next loaded.
     fn with_db<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> io::Result<T> {
         let db = match &mut *self.db.lock() {
             Some(db) => db.clone(),
@@ -173,7 +173,7 @@ impl Handle {
         self.dir().join(VALUES).join(format!("{:016x}", xxh3_64(key.as_bytes())))
     }
 
-    /// Does `work` unless the shelf has been opened again.
+    /// Does `work` unless the task store has been opened again.
     fn holding<T>(&self, work: impl FnOnce(&mut BTreeMap<u64, Arc<File>>) -> io::Result<T>) -> io::Result<T> {
         work(self.holder.files.lock().as_mut().ok_or_else(|| io::Error::other("another worker has the task"))?)
     }
@@ -196,7 +196,7 @@ fn in_file(value: &[u8]) -> Vec<u8> {
     [&[IN_FILE], &xxh3_64(value).to_le_bytes()[..]].concat()
 }
 
-impl Shelf for Handle {
+impl TaskStore for Handle {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
         match self.shared.with_db(|db| db.get(self.entry(key)))?.as_deref() {
             None => Ok(None),
@@ -285,22 +285,22 @@ impl Disk for Handle {
 mod tests {
     use super::*;
 
-    fn set(shelf: &mut dyn Shelf, key: &str, value: Option<Vec<u8>>) -> io::Result<()> {
-        shelf.apply(&[(key.into(), value)])
+    fn set(task_store: &mut dyn TaskStore, key: &str, value: Option<Vec<u8>>) -> io::Result<()> {
+        task_store.apply(&[(key.into(), value)])
     }
 
     #[test]
     fn a_value_of_any_length_is_replaced_and_deleted_whole() {
         let dir = tempfile::tempdir().unwrap();
         let cache = LocalCache::open(dir.path(), 1);
-        let mut shelf = cache.open("a");
+        let mut task_store = cache.open("a");
         for length in [0, 1, MOST_BYTES_IN_SLED, 100_000, 50_000, 3] {
             let value: Vec<u8> = (0..length).map(|index| index as u8).collect();
-            set(&mut *shelf, "key", Some(value.clone())).unwrap();
-            assert_eq!(shelf.get("key").unwrap(), Some(value));
+            set(&mut *task_store, "key", Some(value.clone())).unwrap();
+            assert_eq!(task_store.get("key").unwrap(), Some(value));
         }
         assert_eq!(cache.open("b").get("key").unwrap(), None);
-        set(&mut *shelf, "key", None).unwrap();
+        set(&mut *task_store, "key", None).unwrap();
         assert!(cache.0.with_db(|db| Ok(db.is_empty())).unwrap());
         assert_eq!(entries(&cache.hold(xxh3_64(b"a")).dir().join(VALUES)).count(), 0);
     }

@@ -12,7 +12,7 @@ use crate::kafka::cluster::{ClusterMetadata, Isolation, TopicPartition};
 use crate::model::event_time::Watermark;
 use crate::plan::{Role, StageId};
 use crate::sinks::spec::Holds;
-use crate::worker::checkpoint::{Checkpoint, Key, Note};
+use crate::worker::checkpoint::{Checkpoint, Key, OffsetMetadata};
 use crate::worker::ports::Bounds;
 use crate::worker::raises::RaiseHistory;
 use crate::worker::{Failure, Pipeline};
@@ -144,8 +144,8 @@ impl<'a> Cuts<'a> {
             let (mut short, mut is_behind) = (Vec::new(), false);
             for (at, committed) in with_retries(|| cluster.committed(&places))?.into_iter().enumerate() {
                 // Group offsets expire, and checkpoints do not.
-                let noted = committed.and_then(|committed| Some((committed.offset, Note::of(&committed)?)));
-                let (next, note) = noted.unwrap_or((stood[at].0, Note::new(stood[at].1)));
+                let noted = committed.and_then(|committed| Some((committed.offset, OffsetMetadata::of(&committed)?)));
+                let (next, note) = noted.unwrap_or((stood[at].0, OffsetMetadata::new(stood[at].1)));
                 if note.behind || note.watermark < stood[at].1 || next < goals[at] {
                     is_behind |= note.behind || note.watermark < stood[at].1 || stage < plan.sources.len();
                     short.push((places[at], Bounds { start: next, end: goals[at] }));

@@ -167,7 +167,7 @@ impl Recompute<'_> {
                 hot -= store.hot_bytes();
                 store.spill().map_err(failed)?;
             }
-            store.tidy(None, 4 * STEP_BYTES).map_err(failed)?;
+            store.compact(None, 4 * STEP_BYTES).map_err(failed)?;
         }
         self.scratch.keep_state_files(&stores.iter().flat_map(|store| store.files_in_use()).collect());
         Ok(())

@@ -83,7 +83,10 @@ pub fn assess(
         obstacles.push(format!("a replay of dead letters is not finished\n  fix: {FINISH_FIRST}"));
     }
     // A backlog holds cursors that mean something only to the steps that left them.
-    let is_step_edited = old.components.iter().any(|(name, digest)| name.starts_with("steps.") && new.components.get(name) != Some(digest));
+    let is_step_edited = old
+        .components
+        .iter()
+        .any(|(name, digest)| name.starts_with("steps.") && new.components.get(name) != Some(digest));
     let has_backlog = stopped.checkpoints.values().any(|checkpoint| checkpoint.progress.backlog);
     if has_backlog && (is_step_edited || entries(old).0 != entries(new).0) {
         obstacles.push(format!("a step is in the middle of a record that has many results\n  fix: {FINISH_FIRST}"));

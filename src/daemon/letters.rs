@@ -8,7 +8,7 @@ use crate::engine::letter::{Letter, Skip};
 use crate::kafka::cluster::TopicPartition;
 use crate::kafka::{Cluster, control, stopped};
 use crate::model::record::Record;
-use crate::worker::checkpoint::Note;
+use crate::worker::checkpoint::OffsetMetadata;
 use crate::worker::control::{Control, Letters};
 use crate::worker::ports::Bounds;
 use crate::worker::replay::Request;
@@ -58,7 +58,7 @@ pub fn is_served(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault
     let topic_partitions =
         request.tasks.iter().filter_map(|(stage, partition)| Some((&*stages.get(stage)?.topic, *partition)));
     let topic_partitions: Vec<_> = topic_partitions.collect();
-    let served = |offset: &Option<_>| offset.as_ref().and_then(Note::of).map_or(0, |note| note.replayed);
+    let served = |offset: &Option<_>| offset.as_ref().and_then(OffsetMetadata::of).map_or(0, |note| note.replayed);
     Ok(topic_partitions.is_empty()
         || cluster.committed(&topic_partitions)?.iter().all(|offset| served(offset) >= request.number))
 }

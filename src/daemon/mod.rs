@@ -24,7 +24,7 @@ use crate::plan::settings::Listen;
 use crate::registry;
 use crate::sinks::{self, Occasion, Outside};
 use crate::worker::ports::Clock;
-use crate::worker::{Board, Failure};
+use crate::worker::{Failure, SharedState};
 use pool::WorkerPool;
 use shutdown::{Exit, Shutdown};
 use slot::Slot;
@@ -81,20 +81,20 @@ struct Daemon<'p> {
     registry: Option<registry::Client>,
     cache: LocalCache,
     clock: SystemClock,
-    board: Arc<Board>,
+    shared: Arc<SharedState>,
     shutdown: Arc<Shutdown>,
 }
 
 pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Result<(), Failure> {
-    let board = Arc::new(Board::default());
-    let shutdown = Shutdown::on_signals(board.clone(), options.exit)?;
+    let shared = Arc::new(SharedState::default());
+    let shutdown = Shutdown::on_signals(shared.clone(), options.exit)?;
     let slot = Slot::take(&options.state_dir)?;
     let instance = options.instance.clone().map_or_else(|| slot.instance(), Ok)?;
     let clock = SystemClock(Instant::now());
     crate::http::serve(
         &options.listen,
         plan.settings.expose_records,
-        monitor::Monitor::new(plan, board.clone(), clock),
+        monitor::Monitor::new(plan, shared.clone(), clock),
     )?;
     sinks::probe(plan, Occasion::Start)?;
     let cluster = start::connect(plan)?;
@@ -107,11 +107,11 @@ pub fn run(plan: &'static Plan, options: &Options, progress: Progress<'_>) -> Re
         return Ok(());
     };
     tracing::info!("{} is running as instance {instance}", plan.name);
-    board.update(|orders| (orders.run, orders.replay) = (run, ready.pipeline.control.replay.clone()));
+    shared.update(|directives| (directives.run, directives.replay) = (run, ready.pipeline.control.replay.clone()));
     let cache = LocalCache::open(slot.dir(), ready.pipeline.control.life());
     let sinks = Outside::new(plan, ready.pipeline.control.life());
     let registry = registry::Client::new(plan, Box::new(|| KafkaProbe::newest_schema_ids(plan)));
-    let daemon = Daemon { plan, options, instance, cluster, registry, sinks, cache, clock, board, shutdown };
+    let daemon = Daemon { plan, options, instance, cluster, registry, sinks, cache, clock, shared, shutdown };
     let outcome = loop {
         let reason = std::thread::scope(|scope| {
             let pool = WorkerPool::start(scope, &daemon, &ready);

@@ -16,7 +16,7 @@ use crate::status::facts::Facts;
 use crate::status::history::History;
 use crate::status::process::Process;
 use crate::status::trend::Trend;
-use crate::worker::Board;
+use crate::worker::SharedState;
 use crate::worker::ports::Clock;
 
 /// All requests share the result of one poll of the cluster for this long.
@@ -30,7 +30,7 @@ const MAX_PAUSE: i64 = 3_000;
 
 pub struct Monitor {
     plan: &'static Plan,
-    board: Arc<Board>,
+    shared: Arc<SharedState>,
     clock: SystemClock,
     started: WallTime,
     history: Mutex<History>,
@@ -51,10 +51,10 @@ struct PollState {
 }
 
 impl Monitor {
-    pub(super) fn new(plan: &'static Plan, board: Arc<Board>, clock: SystemClock) -> Arc<Self> {
+    pub(super) fn new(plan: &'static Plan, shared: Arc<SharedState>, clock: SystemClock) -> Arc<Self> {
         Arc::new_cyclic(|own| Self {
             plan,
-            board,
+            shared,
             started: clock.now(),
             clock,
             history: Mutex::default(),
@@ -118,20 +118,25 @@ impl StatusSource for Monitor {
     }
 
     fn process(&self) -> Process {
-        let orders = self.board.orders();
-        let blocker = match &orders.survey {
-            _ if orders.stop => Some("the process is stopping"),
-            survey if survey.tasks.is_empty() => Some("the process is checking the cluster"),
-            survey if self.clock.ticks() - survey.taken > STALE_AFTER => Some("Kafka does not answer"),
+        let directives = self.shared.directives();
+        let blocker = match &directives.snapshot {
+            _ if directives.stop => Some("the process is stopping"),
+            snapshot if snapshot.tasks.is_empty() => Some("the process is checking the cluster"),
+            snapshot if self.clock.ticks() - snapshot.taken > STALE_AFTER => Some("Kafka does not answer"),
             _ => None,
         };
-        let expected = orders.survey.tasks.keys().copied().filter(|id| !orders.owned_elsewhere.contains(id));
-        Process::new(self.plan, &self.board.reports.all(), blocker, [self.started, self.clock.now()])
+        let expected = directives.snapshot.tasks.keys().copied().filter(|id| !directives.owned_elsewhere.contains(id));
+        Process::new(self.plan, &self.shared.reports.all(), blocker, [self.started, self.clock.now()])
             .expecting(self.plan, expected)
     }
 
     fn sample(&self) {
-        self.history.lock().add(self.plan, &self.board.orders().survey, &self.process().totals, self.clock.now());
+        self.history.lock().add(
+            self.plan,
+            &self.shared.directives().snapshot,
+            &self.process().totals,
+            self.clock.now(),
+        );
     }
 
     fn history(&self) -> String {

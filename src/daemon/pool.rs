@@ -45,7 +45,7 @@ impl<'s, 'p> WorkerPool<'s, 'p> {
                 stages,
             };
             let name = format!("worker {number}");
-            daemon.board.reports.expect(&name);
+            daemon.shared.reports.expect(&name);
             let thread = Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                 let outcome = daemon.shutdown.catch_panic(&name, || work(daemon, ready, &name, &identity, memory))?;
                 outcome.map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
@@ -62,7 +62,7 @@ impl<'s, 'p> WorkerPool<'s, 'p> {
 
     /// Waits for each worker's last commit.
     pub fn stop(self, reason: &StopReason) {
-        self.daemon.board.update(|orders| orders.stop = true);
+        self.daemon.shared.update(|directives| directives.stop = true);
         let mut clients: Vec<_> = self.threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect();
         // While other processes run, a stopped one stays in the group, so that a quick restart moves no state.
         let is_alone = clients.iter().map(|clients| clients.group.tasks).sum::<usize>() >= self.tasks;
@@ -93,7 +93,7 @@ fn work<'p>(
         registry: daemon.registry.as_ref().map(|client| client as _),
         cache: &daemon.cache,
         clock: &daemon.clock,
-        board: &daemon.board,
+        shared: &daemon.shared,
         limits: limits.clone(),
         memory,
     });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::worker::{Board, Failure};
+use crate::worker::{Failure, SharedState};
 
 /// What is not committed by then is simply done again by the next owner.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -25,7 +25,7 @@ pub type Exit = fn(Result<(), Failure>) -> !;
 
 pub struct Shutdown {
     exit: Exit,
-    board: Arc<Board>,
+    shared: Arc<SharedState>,
     /// Set once the end has been asked for. The first failure stands.
     outcome: Mutex<Option<Result<(), Failure>>>,
     /// Whether there are workers, which may have something to commit.
@@ -33,8 +33,8 @@ pub struct Shutdown {
 }
 
 impl Shutdown {
-    pub fn on_signals(board: Arc<Board>, exit: Exit) -> Result<Arc<Self>, Failure> {
-        let shutdown = Arc::new(Self { exit, board, outcome: Mutex::new(None), working: AtomicBool::new(false) });
+    pub fn on_signals(shared: Arc<SharedState>, exit: Exit) -> Result<Arc<Self>, Failure> {
+        let shutdown = Arc::new(Self { exit, shared, outcome: Mutex::new(None), working: AtomicBool::new(false) });
         let listen = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let _inside = runtime.enter();
@@ -99,7 +99,7 @@ impl Shutdown {
         if !matches!(*stored, Some(Err(_))) {
             *stored = Some(outcome);
         }
-        self.board.update(|orders| orders.stop = true);
+        self.shared.update(|directives| directives.stop = true);
     }
 
     pub fn has_begun(&self) -> bool {
@@ -109,7 +109,7 @@ impl Shutdown {
     /// Lets workers run again, unless the end has been asked for.
     pub fn resume(&self) -> bool {
         let outcome = self.outcome.lock();
-        self.board.update(|orders| orders.stop = outcome.is_some());
+        self.shared.update(|directives| directives.stop = outcome.is_some());
         outcome.is_none()
     }
 

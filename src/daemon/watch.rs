@@ -10,10 +10,10 @@ use crate::engine::TaskId;
 use crate::kafka::cluster::{Isolation, TopicPartition};
 use crate::kafka::durability::{self, Finding};
 use crate::kafka::{MemberIdentity, control};
-use crate::worker::board::{Standing, Survey};
-use crate::worker::checkpoint::Note;
-use crate::worker::finish::{self, Finish};
+use crate::worker::checkpoint::OffsetMetadata;
+use crate::worker::finish::{RunEnd, RunEndDetector};
 use crate::worker::ports::Clock;
+use crate::worker::shared::{OffsetsSnapshot, TaskOffsets};
 use crate::worker::status::Activity;
 use crate::worker::{Failure, Fault, Pipeline};
 
@@ -43,14 +43,14 @@ pub struct Watcher<'a> {
     progress: Progress<'a>,
     tasks: Vec<TaskId>,
     findings: Vec<Finding>,
-    finish: Finish,
+    finish: RunEndDetector,
     /// The end of the control topic when it was last read.
     control_end: Option<i64>,
     /// What each shuffle's task has been trimmed to, and where each source's task was at the start.
     trimmed: BTreeMap<TaskId, i64>,
     start_offsets: BTreeMap<TaskId, i64>,
     /// The ticks at which each of these is next due.
-    survey_due: i64,
+    snapshot_due: i64,
     inspection_due: i64,
     trim_due: i64,
     owners_due: i64,
@@ -68,11 +68,11 @@ impl<'a> Watcher<'a> {
             progress,
             tasks: ready.pipeline.layout.tasks().collect(),
             findings: Vec::new(),
-            finish: Finish::default(),
+            finish: RunEndDetector::default(),
             control_end: None,
             trimmed: BTreeMap::new(),
             start_offsets: BTreeMap::new(),
-            survey_due: ticks,
+            snapshot_due: ticks,
             inspection_due: ticks + INSPECT_INTERVAL,
             trim_due: ticks + TRIM_INTERVAL,
             owners_due: ticks,
@@ -92,7 +92,7 @@ impl<'a> Watcher<'a> {
                 Err(Fault::Fatal(failure)) => shutdown.begin(Err(failure)),
                 Err(fault) => self.warn_of_outage(&fault),
             }
-            clock.sleep((self.survey_due - clock.ticks()).clamp(TICK, 4 * TICK));
+            clock.sleep((self.snapshot_due - clock.ticks()).clamp(TICK, 4 * TICK));
         }
         StopReason::Stopped
     }
@@ -109,7 +109,7 @@ impl<'a> Watcher<'a> {
 
     fn poll(&mut self) -> Result<Option<StopReason>, Fault> {
         let ticks = self.daemon.clock.ticks();
-        if let Some((_, why)) = &self.daemon.board.orders().halted
+        if let Some((_, why)) = &self.daemon.shared.directives().halted
             && ticks >= *self.halt_due.get_or_insert(ticks + HALT_TIMEOUT)
         {
             return Err(Fault::Fatal(Failure::Failed(why.clone())));
@@ -120,11 +120,11 @@ impl<'a> Watcher<'a> {
                 return Ok(Some(StopReason::TopicsChanged));
             }
         }
-        if ticks < self.survey_due {
+        if ticks < self.snapshot_due {
             return Ok(None);
         }
-        self.survey_due = ticks + self.survey_interval();
-        self.survey()?;
+        self.snapshot_due = ticks + self.snapshot_interval();
+        self.snapshot()?;
         if self.outage_warning.take().is_some_and(|(_, is_logged)| is_logged) {
             tracing::info!("Kafka answers again");
         }
@@ -146,7 +146,7 @@ impl<'a> Watcher<'a> {
         self.note_findings(durability::judge(plan, &found));
         crate::crash_point!("inspected");
         let has_lost_letters = topic_ids::check(&self.daemon.cluster, &self.pipeline.control)?;
-        if self.daemon.board.orders().hold.is_some() {
+        if self.daemon.shared.directives().hold.is_some() {
             return Ok(false);
         }
         // A missing sink's topic is a hold, unless the file declares it.
@@ -173,14 +173,14 @@ impl<'a> Watcher<'a> {
         self.findings.iter().filter(is_mended).for_each(|old| tracing::info!("topic {} is fine again", old.topic));
         let unfit = findings.iter().find(|finding| finding.unfit);
         let hold = unfit.map(|finding| format!("topic {} {}", finding.topic, finding.what));
-        self.daemon.board.update(|orders| orders.hold = hold);
+        self.daemon.shared.update(|directives| directives.hold = hold);
         self.findings = findings;
     }
 
-    fn survey_interval(&self) -> i64 {
-        let (orders, plan) = (self.daemon.board.orders(), self.pipeline.plan);
-        let has_backlog = orders.survey.tasks.values().any(|standing| !standing.has_reached(standing.end - 1));
-        let wanted = match orders.run.is_some() || orders.halted.is_some() {
+    fn snapshot_interval(&self) -> i64 {
+        let (directives, plan) = (self.daemon.shared.directives(), self.pipeline.plan);
+        let has_backlog = directives.snapshot.tasks.values().any(|offsets| !offsets.has_reached(offsets.end - 1));
+        let wanted = match directives.run.is_some() || directives.halted.is_some() {
             true => 100,
             false if has_backlog => 250,
             false => 1_000,
@@ -194,8 +194,8 @@ impl<'a> Watcher<'a> {
         (&self.pipeline.plan.stages[task.stage].topic, task.partition)
     }
 
-    fn survey(&mut self) -> Result<(), Fault> {
-        let Daemon { cluster, board, clock, plan, .. } = self.daemon;
+    fn snapshot(&mut self) -> Result<(), Fault> {
+        let Daemon { cluster, shared, clock, plan, .. } = self.daemon;
         let (taken, mut topic_partitions) =
             (clock.ticks(), self.tasks.iter().map(|&task| self.topic_partition(task)).collect::<Vec<_>>());
         // The offsets are read before the ends, so that everything written by those commits lies before the ends.
@@ -203,28 +203,24 @@ impl<'a> Watcher<'a> {
         topic_partitions.push((&plan.control_topic, 0));
         let ends = cluster.ends(&topic_partitions, Isolation::Uncommitted)?;
         let tasks = self.tasks.iter().zip(committed).zip(&ends).map(|((&task, committed), &end)| {
-            let committed = committed.and_then(|committed| Some((committed.offset, Note::of(&committed)?)));
-            (task, Standing { committed, end })
+            let committed = committed.and_then(|committed| Some((committed.offset, OffsetMetadata::of(&committed)?)));
+            (task, TaskOffsets { committed, end })
         });
-        let survey = Survey { taken, tasks: tasks.collect() };
-        board.update(|orders| orders.survey = survey);
+        let snapshot = OffsetsSnapshot { taken, tasks: tasks.collect() };
+        shared.update(|directives| directives.snapshot = snapshot);
         if self.control_end != ends.last().copied() {
             let (control, end) = control::read(cluster)?;
             if let Some(control) = &control {
                 control.admits(&self.pipeline.control, &plan.name)?;
-                board.update(|orders| orders.released = control.released.clone());
-                if control.replay != board.orders().replay {
-                    self.finish = Finish::default();
-                    board.update(|orders| orders.replay = control.replay.clone());
-                }
+                shared.update(|directives| directives.released = control.released.clone());
+                shared.update(|directives| directives.replay = control.replay.clone());
             }
             self.control_end = Some(end);
             // Time ends for the whole pipeline, so every process follows a drain, whoever began it.
             let drain = control.and_then(|control| control.run).filter(|run| run.drain);
-            if drain.is_some() && !board.orders().run.as_ref().is_some_and(|run| run.drain) {
+            if drain.is_some() && !shared.directives().run.as_ref().is_some_and(|run| run.drain) {
                 tracing::info!("another process is draining {}, and this one joins it", plan.name);
-                self.finish = Finish::default();
-                board.update(|orders| orders.run = drain);
+                shared.update(|directives| directives.run = drain);
             }
         }
         Ok(())
@@ -232,21 +228,22 @@ impl<'a> Watcher<'a> {
 
     /// Learns which tasks other processes have, so that `/readyz` can name a task that no process has.
     fn find_other_owners(&self) {
-        let Daemon { board, cluster, instance, .. } = self.daemon;
-        let reports = board.reports.all();
+        let Daemon { shared, cluster, instance, .. } = self.daemon;
+        let reports = shared.reports.all();
         let own: usize = reports.values().map(|report| report.tasks.len()).sum();
         let may_be_shared = own < self.tasks.len() && reports.values().all(|report| report.joined);
         match if may_be_shared { cluster.tasks_of_others(instance) } else { Ok(Default::default()) } {
-            Ok(tasks) => board.update(|orders| orders.owned_elsewhere = tasks),
+            Ok(tasks) => shared.update(|directives| directives.owned_elsewhere = tasks),
             Err(fault) => tracing::debug!("{fault}"),
         }
     }
 
     /// Deletes the shuffled records that have been committed downstream.
     fn trim_shuffles(&mut self) {
-        let orders = self.daemon.board.orders();
-        let shuffles = orders.survey.tasks.iter().filter(|(task, _)| task.stage >= self.pipeline.plan.sources.len());
-        let offsets = shuffles.filter_map(|(&task, standing)| Some((task, standing.committed?.0)));
+        let directives = self.daemon.shared.directives();
+        let shuffles =
+            directives.snapshot.tasks.iter().filter(|(task, _)| task.stage >= self.pipeline.plan.sources.len());
+        let offsets = shuffles.filter_map(|(&task, offsets)| Some((task, offsets.committed?.0)));
         let due: Vec<_> =
             offsets.filter(|(task, offset)| *offset > self.trimmed.get(task).copied().unwrap_or(0)).collect();
         if due.is_empty() {
@@ -255,26 +252,20 @@ impl<'a> Watcher<'a> {
         let topic_partitions: Vec<_> = due.iter().map(|&(task, offset)| (self.topic_partition(task), offset)).collect();
         match self.daemon.cluster.delete_before(&topic_partitions) {
             Ok(()) => self.trimmed.extend(due),
-            Err(Fault::Fatal(why)) => self.daemon.board.warn_once(format!("the shuffle topics will grow: {why}")),
+            Err(Fault::Fatal(why)) => self.daemon.shared.warn_once(format!("the shuffle topics will grow: {why}")),
             Err(fault) => tracing::debug!("{fault}"),
         }
     }
 
     fn check_end(&mut self) -> Result<Option<StopReason>, Fault> {
-        let Daemon { board, cluster, shutdown, plan, .. } = self.daemon;
-        let orders = board.orders();
-        if orders.run.is_none() && orders.halted.is_none() {
-            return Ok(None);
-        }
+        let Daemon { shared, cluster, shutdown, plan, .. } = self.daemon;
+        let directives = shared.directives();
         self.show_progress();
-        if !self.finish.is_through(plan, &self.pipeline.layout, &orders) {
-            return Ok(None);
-        }
-        if let Some((_, why)) = &orders.halted {
-            return Err(Fault::Fatal(Failure::Failed(why.clone())));
-        }
-        board.update(|orders| orders.closing = true);
-        let Some(run) = orders.run.as_ref().filter(|_| finish::is_closed(&orders)) else { return Ok(None) };
+        let run = match self.finish.judge(plan, &self.pipeline.layout, shared) {
+            None => return Ok(None),
+            Some(RunEnd::Halted(why)) => return Err(Fault::Fatal(Failure::Failed(why))),
+            Some(RunEnd::Complete(run)) => run,
+        };
         if !self.can_close_sinks()? {
             return Ok(None);
         }
@@ -289,8 +280,8 @@ impl<'a> Watcher<'a> {
             })
         })
         .map_err(Fault::Fatal)?;
-        let sources = orders.survey.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len());
-        let unread: i64 = sources.map(|(&task, standing)| (standing.end - run.end_of(plan, task)).max(0)).sum();
+        let sources = directives.snapshot.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len());
+        let unread: i64 = sources.map(|(&task, offsets)| (offsets.end - run.end_of(plan, task)).max(0)).sum();
         match (run.drain, unread) {
             (false, _) => tracing::info!("all that the sources held at the start has gone through"),
             (true, 0) => tracing::info!("{} is drained", plan.name),
@@ -305,11 +296,11 @@ impl<'a> Watcher<'a> {
     /// Whether this process's workers have taken over their outside sinks, and so will leave them clean. With nothing
     /// to read, a run would otherwise end before they had, and leave what a crash had left.
     fn can_close_sinks(&self) -> Result<bool, Fault> {
-        let Daemon { plan, board, cluster, instance, .. } = self.daemon;
+        let Daemon { plan, shared, cluster, instance, .. } = self.daemon;
         if plan.manifest.stages.values().all(|stage| stage.staging.is_empty()) {
             return Ok(true);
         }
-        let reports = board.reports.all();
+        let reports = shared.reports.all();
         let tasks: Vec<_> = reports.values().flat_map(|report| &report.tasks).collect();
         let is_other = |member: &String| MemberIdentity::instance_of(member) != instance;
         Ok(reports.values().all(|report| report.joined)
@@ -318,12 +309,12 @@ impl<'a> Watcher<'a> {
     }
 
     fn show_progress(&mut self) {
-        let (orders, plan) = (self.daemon.board.orders(), self.pipeline.plan);
-        let Some(run) = &orders.run else { return };
+        let (directives, plan) = (self.daemon.shared.directives(), self.pipeline.plan);
+        let Some(run) = &directives.run else { return };
         let (mut done, mut all) = (0, 0);
-        for (&task, standing) in orders.survey.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len()) {
+        for (&task, offsets) in directives.snapshot.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len()) {
             let end = run.end_of(plan, task);
-            let next = standing.committed.map_or(self.pipeline.control.start_of(plan, task), |(next, _)| next).min(end);
+            let next = offsets.committed.map_or(self.pipeline.control.start_of(plan, task), |(next, _)| next).min(end);
             let first = *self.start_offsets.entry(task).or_insert(next);
             (done, all) = (done + (next - first).max(0), all + (end - first).max(0));
         }

@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::status::facts::{
     self, DeadLetter, Facts, Group, Member, Offsets, PartitionFacts, Probe, TaskFacts, TopicFacts,
 };
-use crate::worker::checkpoint::{Checkpoint, Key, Note};
+use crate::worker::checkpoint::{Checkpoint, Key, OffsetMetadata};
 use crate::worker::control::Control;
 use crate::worker::{Failure, Fault};
 
@@ -133,7 +133,7 @@ impl<'p> KafkaProbe<'p> {
         match self.cluster.committed(&topic_partitions) {
             Ok(offsets) => facts.tasks.values_mut().zip(offsets).for_each(|(task, committed)| {
                 task.committed =
-                    committed.map(|committed| (committed.offset, Note::of(&committed).unwrap_or_default()));
+                    committed.map(|committed| (committed.offset, OffsetMetadata::of(&committed).unwrap_or_default()));
             }),
             Err(fault) => {
                 facts.tasks.values_mut().for_each(|task| task.is_unknown = true);

@@ -4,11 +4,11 @@
 
 pub mod connector;
 pub mod file;
+mod heartbeat;
 pub mod http;
 pub mod kafka;
 mod names;
 pub mod postgres;
-mod pulse;
 pub mod spec;
 #[cfg(test)]
 mod tests;

@@ -74,7 +74,7 @@ pub struct Segment {
 
 impl Chain {
     /// Whether [`Self::commit`] has work to do even if the store does not change.
-    pub fn has_chores(&self) -> bool {
+    pub fn needs_compaction(&self) -> bool {
         self.pass.is_some() || self.deleted < self.first
     }
 

@@ -138,7 +138,7 @@ impl Cold {
     }
 
     /// Does about `budget` bytes of merging. `live_bytes` is what the store last found to be alive, if it just looked.
-    pub fn tidy(&mut self, horizon: i64, live_bytes: Option<u64>, mut budget: usize) -> io::Result<()> {
+    pub fn compact(&mut self, horizon: i64, live_bytes: Option<u64>, mut budget: usize) -> io::Result<()> {
         if self.merge.is_none() {
             let expired = self.runs.iter().take_while(|run| run.last_stamp <= horizon).count();
             self.runs.drain(..expired);

@@ -328,7 +328,7 @@ impl Store {
     }
 
     /// Merges about `budget` bytes of cold runs and drops expired ones. `live_bytes` is a fresh count, if there is one.
-    pub fn tidy(&mut self, live_bytes: Option<u64>, budget: usize) -> io::Result<()> {
-        self.cold.as_mut().map_or(Ok(()), |cold| cold.tidy(self.committed_horizon, live_bytes, budget))
+    pub fn compact(&mut self, live_bytes: Option<u64>, budget: usize) -> io::Result<()> {
+        self.cold.as_mut().map_or(Ok(()), |cold| cold.compact(self.committed_horizon, live_bytes, budget))
     }
 }

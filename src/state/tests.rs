@@ -64,7 +64,7 @@ fn a_store_equals_a_map_and_any_suffix_that_compaction_leaves_restores_it() {
             if seed % 2 == 0 && rng.u8(..3) == 0 {
                 store.spill().unwrap();
             }
-            store.tidy(rng.bool().then_some(chain.live_bytes), rng.usize(..20_000)).unwrap();
+            store.compact(rng.bool().then_some(chain.live_bytes), rng.usize(..20_000)).unwrap();
             if now % 10 == 9 {
                 assert!(rows(&store) == model, "seed {seed}");
                 let (mut restored, mut replay) = (Store::default(), Replay::default());
@@ -115,7 +115,7 @@ fn expiring_rows_leave_memory_disk_and_changelog_flat() {
         if now % 5 == 0 {
             store.spill().unwrap();
         }
-        store.tidy(None, 1 << 20).unwrap();
+        store.compact(None, 1 << 20).unwrap();
         let on_disk: u64 = store.files().iter().map(|file| file.length).sum();
         let peak = &mut peaks[usize::from(now >= 100)];
         *peak = (peak.0.max(topic.values().sum::<usize>()), peak.1.max(on_disk));
@@ -171,7 +171,7 @@ fn a_spill_keeps_a_row_whose_expiry_is_not_committed() {
     Chain::default().commit(&mut store, &SMALL);
     store.expire_through(10);
     store.spill().unwrap();
-    store.tidy(None, 1 << 20).unwrap();
+    store.compact(None, 1 << 20).unwrap();
     assert!(store.get(b"id").is_none());
     let mut after_an_abort = Store::on_disk(Box::new(disk), &store.files()).unwrap();
     assert!(after_an_abort.get(b"id").is_some());

@@ -11,7 +11,7 @@ use crate::model::record::Record;
 use crate::model::redact;
 use crate::plan::Plan;
 use crate::worker::Failure;
-use crate::worker::checkpoint::{Blocked, Checkpoint, Note};
+use crate::worker::checkpoint::{Blocked, Checkpoint, OffsetMetadata};
 
 /// How many dead letters are shown, and how many characters of each.
 pub const DEAD_LETTERS: usize = 10;
@@ -72,7 +72,7 @@ pub struct Offsets {
 
 #[derive(Clone, Default)]
 pub struct TaskFacts {
-    pub committed: Option<(i64, Note)>,
+    pub committed: Option<(i64, OffsetMetadata)>,
     /// The group's offsets could not be read.
     pub is_unknown: bool,
     /// The offset at which the task begins if it has never committed.

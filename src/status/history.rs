@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::model::event_time::WallTime;
 use crate::plan::Plan;
-use crate::worker::board::Survey;
+use crate::worker::shared::OffsetsSnapshot;
 use crate::worker::status::Totals;
 
 /// The milliseconds between two points.
@@ -32,7 +32,7 @@ pub struct Point {
 }
 
 impl History {
-    pub fn add(&mut self, plan: &Plan, survey: &Survey, totals: &Totals, now: WallTime) {
+    pub fn add(&mut self, plan: &Plan, snapshot: &OffsetsSnapshot, totals: &Totals, now: WallTime) {
         let of = |kind| totals.counts.iter().filter(move |(key, _)| key.starts_with(kind)).map(|(_, counts)| counts);
         let (read, written) =
             (of("sources.").map(|counts| counts.taken).sum(), of("sinks.").map(|counts| counts.out).sum());
@@ -40,8 +40,8 @@ impl History {
         let Some((then, before)) = self.last.replace((now, sums)) else { return };
         let [read, written, commits, millis] =
             std::array::from_fn(|index| sums[index].saturating_sub(before[index]) as f64);
-        let sources = survey.tasks.iter().filter(|(id, _)| id.stage < plan.sources.len());
-        let lag = sources.filter_map(|(_, standing)| Some((standing.end - standing.committed?.0).max(0))).sum();
+        let sources = snapshot.tasks.iter().filter(|(id, _)| id.stage < plan.sources.len());
+        let lag = sources.filter_map(|(_, offsets)| Some((offsets.end - offsets.committed?.0).max(0))).sum();
         let seconds = now.since(then).max(1) as f64 / 1_000.0;
         if self.points.len() == POINTS {
             self.points.pop_front();

@@ -10,7 +10,7 @@ use super::{Snapshot, metrics, text};
 use crate::engine::{Position, Progress, TaskId};
 use crate::model::event_time::{WallTime, Watermark};
 use crate::plan::{Plan, from_text};
-use crate::worker::checkpoint::{Blocked, Checkpoint, Note};
+use crate::worker::checkpoint::{Blocked, Checkpoint, OffsetMetadata};
 use crate::worker::status::{Activity, Call, Report};
 use crate::worker::surge::Loss;
 
@@ -44,7 +44,8 @@ fn running(plan: &Plan, taken: i64, tasks: &[(usize, i64, i64, i64)]) -> Facts {
         });
         let mut checkpoint = Checkpoint::first(0, "", Progress::default());
         checkpoint.due.extend((index + 1 == tasks.len()).then(|| ("w".into(), 60_000)));
-        let (committed, checkpoint) = (Some((next, Note::new(Watermark(watermark)))), Some((checkpoint, WallTime(0))));
+        let (committed, checkpoint) =
+            (Some((next, OffsetMetadata::new(Watermark(watermark)))), Some((checkpoint, WallTime(0))));
         facts.tasks.insert(id, TaskFacts { committed, checkpoint, ..TaskFacts::default() });
     }
     let member = Member { tasks: facts.tasks.keys().copied().collect(), ..Member::default() };

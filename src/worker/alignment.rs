@@ -3,20 +3,20 @@
 
 use std::collections::VecDeque;
 
-use super::board::Survey;
+use super::shared::OffsetsSnapshot;
 use crate::engine::TaskId;
 use crate::model::event_time::Watermark;
 use crate::model::sizes::Sizes;
 use crate::plan::Source;
 
-/// How many samples a task may be ahead of one on the same worker, and of one that is known only from surveys.
+/// How many samples a task may be ahead of one on the same worker, and of one that is known only from snapshots.
 const LOCAL_LEAD: usize = 16;
 const REMOTE_LEAD: usize = 128;
 
 pub struct WatermarkAlignment {
     /// The tick of the last record, or of the task's start here.
     last_record: i64,
-    /// While idle, the survey that last found it so, and whether every peer was idle too.
+    /// While idle, the snapshot that last found it so, and whether every peer was idle too.
     idle: Option<(i64, bool)>,
     /// Newest first.
     samples: VecDeque<Watermark>,
@@ -61,27 +61,27 @@ impl WatermarkAlignment {
         self.paused
     }
 
-    /// Decides from a new survey whether the task is idle. If so, gives what its watermark is raised to.
+    /// Decides from a new snapshot whether the task is idle. If so, gives what its watermark is raised to.
     pub fn judge_idleness(
         &mut self,
         source: &Source,
         (id, next, own): (TaskId, i64, Watermark),
-        survey: &Survey,
+        snapshot: &OffsetsSnapshot,
         peers: &[Peer],
     ) -> Option<Watermark> {
         // Only an end offset that was read after the quiet time counts. A worker that was frozen or cut off has heard
         // nothing either, and an open transaction can hide a backlog.
-        let quiet = source.idle_after.is_some_and(|after| survey.taken >= self.last_record + after);
+        let quiet = source.idle_after.is_some_and(|after| snapshot.taken >= self.last_record + after);
         let was_idle = self.idle.take();
-        if !quiet || survey.tasks.get(&id)?.end > next {
+        if !quiet || snapshot.tasks.get(&id)?.end > next {
             return None;
         }
         let peers = peers.iter().filter(|peer| peer.watermark != Watermark::END);
         let lowest_busy = peers.clone().filter(|peer| !peer.idle).map(|peer| peer.watermark).min();
-        self.idle = Some((survey.taken, lowest_busy.is_none()));
+        self.idle = Some((snapshot.taken, lowest_busy.is_none()));
         let by_clock = match was_idle {
             Some((since, true)) if source.advance_when_idle && own != Watermark::NONE => {
-                Watermark(own.0.saturating_add(survey.taken - since))
+                Watermark(own.0.saturating_add(snapshot.taken - since))
             }
             _ => own,
         };

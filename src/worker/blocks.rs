@@ -60,8 +60,9 @@ impl<'p> Blocks<'p> {
 
     /// Ends the pauses that are over, and gives each task whose stop has changed, with its new stop.
     pub fn advance(&mut self, tasks: &TaskSet<'p>) -> Vec<(TaskId, Option<Position>)> {
-        let (Context { pipeline, clock, board, .. }, assigned) = (&self.cx, tasks.ids());
-        self.holds.advance(&assigned, clock.ticks(), |id, at| board.orders().released.covers(pipeline.plan, id, at));
+        let (Context { pipeline, clock, shared, .. }, assigned) = (&self.cx, tasks.ids());
+        self.holds
+            .advance(&assigned, clock.ticks(), |id, at| shared.directives().released.covers(pipeline.plan, id, at));
         self.stalls.advance(&assigned, clock.now());
         let has_changed = |task: &&ActiveTask<'p>| {
             task.engine.stop_before != self.stop_of(task.id())
@@ -76,7 +77,7 @@ impl<'p> Blocks<'p> {
     }
 
     pub fn is_released(&self, id: TaskId, position: Position) -> bool {
-        self.cx.board.orders().released.covers(self.cx.pipeline.plan, id, position)
+        self.cx.shared.directives().released.covers(self.cx.pipeline.plan, id, position)
     }
 
     /// Whether a task has a hold or a release. Both end only when its position moves, which takes a topic's message.
@@ -96,14 +97,14 @@ impl<'p> Blocks<'p> {
         if rejections.is_empty() && self.is_clear() {
             return Ok(());
         }
-        let (plan, orders) = (self.cx.pipeline.plan, self.cx.board.orders());
+        let (plan, directives) = (self.cx.pipeline.plan, self.cx.shared.directives());
         for task in tasks {
             let id = task.id();
             for (component, counts) in task.engine.progress().counts {
                 let before = task.checkpoint.progress.counts.get(&component).map_or(0, |counts| counts.out);
                 let own =
                     rejections.iter().filter(|rejection| rejection.task == id && rejection.component == component);
-                let refusals = own.filter(|rejection| !orders.released.covers(plan, id, rejection.position));
+                let refusals = own.filter(|rejection| !directives.released.covers(plan, id, rejection.position));
                 let refusals = refusals.map(|rejection| Refused {
                     position: rejection.position,
                     accepted_before: rejection.passed - before,
@@ -119,9 +120,9 @@ impl<'p> Blocks<'p> {
 
     /// Judges what an outside sink did with a task's rows. Says whether the refused rows are to be set aside.
     pub fn judge_refusals(&mut self, sink: SinkId, id: TaskId, rows: &[SinkRow<'_>], refused: &[Refusal]) -> bool {
-        let (plan, orders) = (self.cx.pipeline.plan, self.cx.board.orders());
+        let (plan, directives) = (self.cx.pipeline.plan, self.cx.shared.directives());
         // A replayed dead letter has been refused before, so a second refusal is no sign of an outage.
-        let counts = |row: &SinkRow<'_>| row.replay.is_none() && !orders.released.covers(plan, id, row.position);
+        let counts = |row: &SinkRow<'_>| row.replay.is_none() && !directives.released.covers(plan, id, row.position);
         let counted = refused.iter().enumerate().filter(|(_, (index, _))| !plan.halt && counts(&rows[*index]));
         let set_aside: Vec<_> = (0..rows.len()).filter(|&index| rows[index].is_set_aside()).collect();
         let counted = counted.map(|(earlier, (index, why))| Refused {
@@ -179,9 +180,9 @@ impl<'p> Blocks<'p> {
 
     /// Counts a fault against the tasks that it keeps from their input.
     pub fn note_fault(&mut self, why: &str, tasks: &TaskSet<'p>) {
-        let orders = self.cx.board.orders();
+        let directives = self.cx.shared.directives();
         let has_input = |id, committed: Position| {
-            let has_backlog = orders.survey.tasks.get(&id).is_some_and(|standing| standing.end > committed.offset);
+            let has_backlog = directives.snapshot.tasks.get(&id).is_some_and(|offsets| offsets.end > committed.offset);
             tasks
                 .get_active(id)
                 .is_some_and(|task| task.engine.next() > committed || (has_backlog && task.wants_input()))

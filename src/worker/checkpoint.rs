@@ -103,7 +103,7 @@ pub fn decode_versioned<'a, T: Deserialize<'a>>(bytes: &'a [u8], known: u32) -> 
 /// What a task tells the others, in the metadata of its group offset. It is a hint: nothing unsafe follows from a
 /// stale one, so it may also be missing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Note {
+pub struct OffsetMetadata {
     #[serde(rename = "semel")]
     pub version: u32,
     /// The number of the checkpoint that was committed with it. A restore accepts no older one.
@@ -126,7 +126,7 @@ pub struct Note {
     pub replayed: u64,
 }
 
-impl Note {
+impl OffsetMetadata {
     pub fn new(watermark: Watermark) -> Self {
         Self { version: VERSION, watermark, ..Self::default() }
     }

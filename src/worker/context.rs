@@ -1,8 +1,8 @@
 //! What every part of a worker may consult.
 
-use super::board::Board;
 use super::pipeline::Pipeline;
 use super::ports::Clock;
+use super::shared::SharedState;
 use super::status::{Call, Reporter};
 
 #[derive(Clone)]
@@ -11,7 +11,7 @@ pub struct Context<'p> {
     pub name: String,
     pub pipeline: &'p Pipeline<'p>,
     pub clock: &'p dyn Clock,
-    pub board: &'p Board,
+    pub shared: &'p SharedState,
     pub reporter: Reporter,
 }
 

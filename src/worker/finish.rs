@@ -1,4 +1,4 @@
-//! Tells from surveys when a bounded run, or a halt, has gone through every stage.
+//! Tells from snapshots of the offsets when a bounded run, or a halt, has gone through every stage.
 //!
 //! A source's task is through once it has committed its end offset. A shuffle's task is through once everything
 //! upstream is, and it has committed an end offset that was read after that. So the end crosses each shuffle as an
@@ -6,21 +6,50 @@
 
 use std::collections::BTreeMap;
 
-use super::board::{Orders, Standing};
+use super::control::Run;
+use super::replay::Request;
+use super::shared::{Directives, SharedState, TaskOffsets};
 use crate::engine::{Layout, Tables, TaskId};
 use crate::model::event_time::Watermark;
 use crate::plan::Plan;
 
 #[derive(Default)]
-pub struct Finish {
+pub struct RunEndDetector {
     /// Where each shuffle's task must get to.
     targets: BTreeMap<TaskId, i64>,
+    /// The run and the replay that the targets are for. Another one brings more work.
+    judged: (Option<Run>, Request),
 }
 
-impl Finish {
+pub enum RunEnd {
+    /// All that came before a bad record has gone through. The process exits with this message.
+    Halted(String),
+    /// All input has gone through, and no checkpoint names unfinished work of an outside sink.
+    Complete(Run),
+}
+
+impl RunEndDetector {
+    /// Judges the latest snapshot. Once all input has gone through, it tells the workers to close their sinks.
+    pub fn judge(&mut self, plan: &Plan, layout: &Layout, shared: &SharedState) -> Option<RunEnd> {
+        let directives = shared.directives();
+        if (&self.judged.0, &self.judged.1) != (&directives.run, &directives.replay) {
+            *self = Self { targets: BTreeMap::new(), judged: (directives.run.clone(), directives.replay.clone()) };
+        }
+        let is_through =
+            (directives.run.is_some() || directives.halted.is_some()) && self.is_through(plan, layout, &directives);
+        if let Some((_, why)) = &directives.halted {
+            return is_through.then(|| RunEnd::Halted(why.clone()));
+        }
+        if directives.closing != is_through {
+            shared.update(|directives| directives.closing = is_through);
+        }
+        let is_closed = directives.snapshot.tasks.values().all(|offsets| !offsets.metadata().holding);
+        directives.run.clone().filter(|_| is_through && is_closed).map(RunEnd::Complete)
+    }
+
     /// Whether all input has been processed and committed. Outside sinks may still have work open.
-    pub fn is_through(&mut self, plan: &Plan, layout: &Layout, orders: &Orders) -> bool {
-        let drain = orders.halted.is_none() && orders.run.as_ref().is_some_and(|run| run.drain);
+    fn is_through(&mut self, plan: &Plan, layout: &Layout, directives: &Directives) -> bool {
+        let drain = directives.halted.is_none() && directives.run.as_ref().is_some_and(|run| run.drain);
         let mut through = vec![false; plan.stages.len()];
         for (id, stage) in plan.stages.iter().enumerate() {
             if !stage.upstream.iter().all(|&upstream| through[upstream]) {
@@ -29,28 +58,23 @@ impl Finish {
             through[id] = true;
             let is_table = Tables::sources(plan).any(|source| source == id);
             for task in layout.tasks_of(id) {
-                let Some(standing) = orders.survey.tasks.get(&task) else { return false };
-                let target = match (&orders.halted, &orders.run) {
+                let Some(offsets) = directives.snapshot.tasks.get(&task) else { return false };
+                let target = match (&directives.halted, &directives.run) {
                     (Some((halted, _)), _) if *halted == task || id < plan.sources.len() => continue,
                     (_, Some(run)) if id < plan.sources.len() => run.end_of(plan, task),
-                    _ => *self.targets.entry(task).or_insert(standing.end),
+                    _ => *self.targets.entry(task).or_insert(offsets.end),
                 };
                 let is_replaying =
-                    orders.halted.is_none() && orders.replay.awaits(plan, task, standing.note().replayed);
-                through[id] &= is_done(standing, target, drain) && !is_replaying;
-                through[id] &= !is_table || standing.note().copied;
+                    directives.halted.is_none() && directives.replay.awaits(plan, task, offsets.metadata().replayed);
+                through[id] &= is_done(offsets, target, drain) && !is_replaying;
+                through[id] &= !is_table || offsets.metadata().copied;
             }
         }
         through.iter().all(|&through| through)
     }
 }
 
-fn is_done(standing: &Standing, target: i64, drain: bool) -> bool {
-    let note = standing.note();
-    standing.has_reached(target) && !note.behind && (!drain || note.watermark == Watermark::END)
-}
-
-/// Whether no checkpoint names unfinished work of an outside sink.
-pub fn is_closed(orders: &Orders) -> bool {
-    orders.survey.tasks.values().all(|standing| !standing.note().holding)
+fn is_done(offsets: &TaskOffsets, target: i64, drain: bool) -> bool {
+    let note = offsets.metadata();
+    offsets.has_reached(target) && !note.behind && (!drain || note.watermark == Watermark::END)
 }

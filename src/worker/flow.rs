@@ -1,10 +1,10 @@
 //! Flow control: which tasks read, which pause, which are idle, and which have work to do that needs no input.
 
 use super::alignment::{Peer, WatermarkAlignment};
-use super::board::Orders;
 use super::context::Context;
 use super::fault::Fault;
 use super::ports::{Fetcher, TxnProducer};
+use super::shared::Directives;
 use super::tasks::TaskSet;
 use super::transaction::{Committer, Enlisted, Workload};
 use crate::engine::TaskId;
@@ -27,31 +27,34 @@ impl<'p> FlowControl<'p> {
 
     pub fn apply(
         &mut self,
-        orders: &Orders,
+        directives: &Directives,
         work: &mut Workload<'p>,
         committer: &mut Committer<'p, impl TxnProducer>,
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
         retry_held_tasks(work, committer, fetcher)?;
         if self.cx.clock.ticks() >= self.aligned_at + ALIGNMENT_INTERVAL {
-            self.align_sources(orders, work);
+            self.align_sources(directives, work);
         }
         let Workload { open, tasks, local_shuffle, blocks } = work;
-        let ends_time = orders.run.as_ref().is_some_and(|run| run.drain) && blocks.halted().is_none();
+        let ends_time = directives.run.as_ref().is_some_and(|run| run.drain) && blocks.halted().is_none();
         // Later stages go first, so that a large fan-out does not take all the room from the tasks that read it.
         for task in tasks.running_mut().rev() {
             if task.engine.is_behind() {
                 let Enlisted { task, env } = open.enlist(task);
                 task.engine.resume(env);
             }
-            task.follow(orders, fetcher)?;
-            if ends_time && task.is_at_end() && !task.is_replaying(orders) && task.engine.watermark() != Watermark::END
+            task.follow(directives, fetcher)?;
+            if ends_time
+                && task.is_at_end()
+                && !task.is_replaying(directives)
+                && task.engine.watermark() != Watermark::END
             {
                 let Enlisted { task, env } = open.enlist(task);
                 task.engine.raise(Watermark::END, env);
             }
             let has_handles = !open.contains(task.id()) && !task.checkpoint.handles.is_empty();
-            if has_handles && (orders.closing || committer.is_sink_due(task, open.now())) {
+            if has_handles && (directives.closing || committer.is_sink_due(task, open.now())) {
                 open.enlist(task);
             }
         }
@@ -68,13 +71,14 @@ impl<'p> FlowControl<'p> {
     }
 
     /// Pauses the source tasks that are far ahead of their peers, and raises the watermarks of the idle ones.
-    fn align_sources(&mut self, orders: &Orders, Workload { open, tasks, .. }: &mut Workload<'p>) {
+    fn align_sources(&mut self, directives: &Directives, Workload { open, tasks, .. }: &mut Workload<'p>) {
         let pipeline = self.cx.pipeline;
         self.aligned_at = self.cx.clock.ticks();
-        let is_new_snapshot = std::mem::replace(&mut self.snapshot_taken, orders.survey.taken) != orders.survey.taken;
+        let is_new_snapshot =
+            std::mem::replace(&mut self.snapshot_taken, directives.snapshot.taken) != directives.snapshot.taken;
         for (stage, source) in pipeline.plan.sources.iter().enumerate().filter(|(_, source)| !source.peers.is_empty()) {
             let ids: Vec<_> = source.peers.iter().flat_map(|&peer| pipeline.layout.tasks_of(peer)).collect();
-            let peers: Vec<_> = ids.iter().map(|&id| self.peer(id, tasks, orders)).collect();
+            let peers: Vec<_> = ids.iter().map(|&id| self.peer(id, tasks, directives)).collect();
             for task in tasks.running_mut().filter(|task| task.id().stage == stage) {
                 let (id, was_idle) = (task.id(), task.is_idle());
                 let Some(alignment) = &mut task.alignment else { continue };
@@ -87,11 +91,11 @@ impl<'p> FlowControl<'p> {
                     ids.iter().zip(&peers).filter(|(other, _)| **other != id).map(|(_, peer)| *peer).collect();
                 // Without a snapshot an added partition would seem to have caught up. Its records would be combined,
                 // found late after the shuffle, and set aside without their values.
-                if !orders.survey.tasks.is_empty() {
+                if !directives.snapshot.tasks.is_empty() {
                     task.engine.compare_with_peers(others.iter().map(|peer| peer.watermark).max().unwrap_or_default());
                 }
                 let (next, own) = (task.engine.next().offset, task.engine.watermark());
-                let raised = alignment.judge_idleness(source, (id, next, own), &orders.survey, &others);
+                let raised = alignment.judge_idleness(source, (id, next, own), &directives.snapshot, &others);
                 if let Some(raised) = raised.filter(|&raised| raised > own) {
                     let Enlisted { task, env } = open.enlist(task);
                     task.engine.raise(raised, env);
@@ -103,17 +107,17 @@ impl<'p> FlowControl<'p> {
         }
     }
 
-    fn peer(&self, id: TaskId, tasks: &TaskSet<'p>, orders: &Orders) -> Peer {
-        let standing = orders.survey.tasks.get(&id).copied().unwrap_or_default();
-        let run_end = orders.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.cx.pipeline.plan, id));
+    fn peer(&self, id: TaskId, tasks: &TaskSet<'p>, directives: &Directives) -> Peer {
+        let offsets = directives.snapshot.tasks.get(&id).copied().unwrap_or_default();
+        let run_end = directives.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.cx.pipeline.plan, id));
         let local =
             tasks.get_active(id).map(|task| (task.engine.next().offset, task.engine.watermark(), task.is_idle()));
-        let committed = standing.committed.map(|(next, note)| (next, note.watermark, note.idle));
+        let committed = offsets.committed.map(|(next, note)| (next, note.watermark, note.idle));
         let (next, watermark, idle) = local.or(committed).unwrap_or_default();
         Peer {
             watermark,
-            idle: idle && next >= standing.end,
-            has_backlog: next < standing.end.min(run_end),
+            idle: idle && next >= offsets.end,
+            has_backlog: next < offsets.end.min(run_end),
             is_local: local.is_some(),
         }
     }

@@ -63,7 +63,12 @@ impl LocalShuffle {
 
     /// Takes a message if it may skip the topic, and says whether it did. Otherwise the caller sends the message.
     #[inline]
-    pub fn offer(&mut self, message: &Message<'_>, tasks: &TaskSet<'_>, is_allowed: impl Fn(&ActiveTask<'_>) -> bool) -> bool {
+    pub fn offer(
+        &mut self,
+        message: &Message<'_>,
+        tasks: &TaskSet<'_>,
+        is_allowed: impl Fn(&ActiveTask<'_>) -> bool,
+    ) -> bool {
         let (Topic::Input(stage), Some(partition)) = (message.topic, message.partition) else { return false };
         let id = TaskId { stage, partition };
         let Some(end) = self.ends.get_mut(&id) else { return false };

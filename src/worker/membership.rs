@@ -3,7 +3,7 @@
 use super::blocks::Blocks;
 use super::fault::Fault;
 use super::ports::{Change, Group};
-use super::sink::Patience;
+use super::sink::KeepAlive;
 use crate::engine::{Position, TaskId};
 use crate::plan::SinkId;
 
@@ -45,13 +45,13 @@ impl<'a, 'p, G> SinkWait<'a, 'p, G> {
     }
 }
 
-impl<G: Group> Patience for SinkWait<'_, '_, G> {
+impl<G: Group> KeepAlive for SinkWait<'_, '_, G> {
     fn keep_waiting(&mut self) -> Result<(), Fault> {
         self.membership.pending = self.membership.poll()?;
         if self.membership.has_pending_change() {
             return Err(Fault::Abort("the tasks moved while a sink was slow".into()));
         }
-        if self.blocks.cx().board.orders().stop {
+        if self.blocks.cx().shared.directives().stop {
             return Err(Fault::Abort("a sink was too slow for a last commit".into()));
         }
         Ok(())

@@ -7,7 +7,6 @@ mod alignment;
 mod backoff;
 mod blocked;
 mod blocks;
-pub mod board;
 pub mod checkpoint;
 mod commit_policy;
 mod context;
@@ -19,8 +18,8 @@ mod flow;
 pub mod hold;
 mod input;
 mod isolator;
-mod local;
 mod local_shuffle;
+mod local_store;
 mod membership;
 mod memory;
 mod pipeline;
@@ -31,6 +30,7 @@ pub mod replay;
 mod replayer;
 mod restore;
 pub mod schemas;
+pub mod shared;
 pub mod sink;
 mod stall;
 mod state_key;
@@ -45,10 +45,10 @@ mod write_order;
 
 use std::collections::BTreeMap;
 
-pub use board::Board;
 pub use crash::reach;
 pub use fault::{Failure, Fault};
 pub use pipeline::Pipeline;
+pub use shared::SharedState;
 
 use crate::engine::TaskId;
 use crate::engine::limits::Limits;
@@ -84,7 +84,7 @@ pub struct Parts<'p, G, F, P> {
     pub registry: Option<&'p dyn Registry>,
     pub cache: &'p dyn Cache,
     pub clock: &'p dyn Clock,
-    pub board: &'p Board,
+    pub shared: &'p SharedState,
     pub limits: Limits,
     /// Its share of `state_memory`.
     pub memory: usize,
@@ -104,8 +104,8 @@ pub struct Worker<'p, G, F, P> {
 
 impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worker<'p, G, F, P> {
     pub fn new(parts: Parts<'p, G, F, P>) -> Self {
-        let Parts { name, pipeline, clients, sinks, registry, cache, clock, board, limits, memory } = parts;
-        let cx = Context { reporter: board.reports.open(&name), name, pipeline, clock, board };
+        let Parts { name, pipeline, clients, sinks, registry, cache, clock, shared, limits, memory } = parts;
+        let cx = Context { reporter: shared.reports.open(&name), name, pipeline, clock, shared };
         let committer = Committer::new(cx.clone(), clients.producer, sinks);
         let (open, blocks) = (committer.first_transaction(limits), Blocks::new(cx.clone()));
         Self {
@@ -123,7 +123,7 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
 
     /// Works until the process is told to stop, and makes a last commit. Only a fault that nothing mends is an error.
     pub fn run(&mut self) -> Result<(), Failure> {
-        while !self.cx.board.orders().stop {
+        while !self.cx.shared.directives().stop {
             let outcome = self.turn();
             let blocked = |id| self.work.blocks.of(id);
             self.cx.reporter.note_turn(self.work.tasks.activities(), blocked, &outcome, self.cx.clock.now());
@@ -153,22 +153,22 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
 
     /// Does a little work, or waits a little for some.
     fn turn(&mut self) -> Result<(), Fault> {
-        let orders = self.cx.board.orders();
+        let directives = self.cx.shared.directives();
         self.work.open.set_now(self.cx.clock.now());
         self.follow_group()?;
-        if let Some(why) = &orders.hold {
+        if let Some(why) = &directives.hold {
             // No transaction may stay open while a topic is unfit, since it would block the readers of the others.
             self.abort();
             _ = self.committer.ensure_producer(&mut self.work.open);
             return Err(Fault::Retry(why.clone()));
         }
         self.recover()?;
-        self.flow.apply(&orders, &mut self.work, &mut self.committer, &mut self.fetcher)?;
-        replayer::replay_page(self.cx.pipeline, &orders, &mut self.work, &mut self.fetcher)?;
+        self.flow.apply(&directives, &mut self.work, &mut self.committer, &mut self.fetcher)?;
+        replayer::replay_page(self.cx.pipeline, &directives, &mut self.work, &mut self.fetcher)?;
         self.read()?;
         self.committer.send(&mut self.work).map_err(Fault::no_retry)?;
         if self.work.open.batch().is_full() || self.until_commit() == Some(0) {
-            self.commit(if orders.closing { CommitReason::Closing } else { CommitReason::Due })?;
+            self.commit(if directives.closing { CommitReason::Closing } else { CommitReason::Due })?;
         }
         self.report_halt();
         self.await_schema()
@@ -240,7 +240,7 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
         if self.work.open.is_empty() {
             return Ok(());
         }
-        if let Some(why) = &self.cx.board.orders().hold {
+        if let Some(why) = &self.cx.shared.directives().hold {
             return Err(Fault::Abort(why.clone()));
         }
         let reads_ahead = reason == CommitReason::Due && !self.committer.is_isolating();
@@ -280,7 +280,7 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
             && self.work.tasks.running(id).is_some_and(|task| task.engine.is_stopped())
             && !self.work.open.contains(id)
         {
-            self.cx.board.update(|orders| _ = orders.halted.get_or_insert_with(|| (id, message.into())));
+            self.cx.shared.update(|directives| _ = directives.halted.get_or_insert_with(|| (id, message.into())));
         }
     }
 

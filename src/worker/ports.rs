@@ -139,11 +139,11 @@ pub trait TxnProducer {
 /// The local store: a copy of committed state, which may be stale, damaged or gone at any time.
 pub trait Cache: Sync {
     /// Opens the part that has this name. Whoever had it open before can no longer change it.
-    fn open(&self, name: &str) -> Box<dyn Shelf>;
+    fn open(&self, name: &str) -> Box<dyn TaskStore>;
 }
 
 /// One task's part of the local store.
-pub trait Shelf {
+pub trait TaskStore {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
     /// Sets and deletes keys, atomically.
     fn apply(&mut self, changes: &[(String, Option<Vec<u8>>)]) -> io::Result<()>;

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use super::context::Context;
 use super::fault::Fault;
-use super::local::Local;
+use super::local_store::LocalStore;
 use super::memory;
 use super::ports::{Cache, Feed, Fetcher, Group, TxnProducer};
 use super::restore::{Restore, Verdict};
@@ -97,7 +97,7 @@ impl<'p> Recovery<'p> {
             fetcher.bounds(&ids.iter().flat_map(|&id| [Feed::State(id), Feed::Input(id)]).collect::<Vec<_>>())?;
         for ((id, committed), &bounds) in ids.into_iter().zip(committed).zip(bounds.as_chunks().0) {
             work.local_shuffle.register(pipeline, id, bounds[1].end);
-            let local = Local::new(self.cache.open(&id.name(pipeline.plan)));
+            let local = LocalStore::new(self.cache.open(&id.name(pipeline.plan)));
             let restore = Restore::begin(pipeline, id, local, committed, bounds)?;
             let (next, is_read) = (restore.next(), restore.is_read());
             work.tasks.begin_restore(id, restore);

@@ -3,10 +3,10 @@
 //! Each letter is for one task, which reads the whole request and takes its own letters. The task's place in the
 //! request is in its checkpoint, and so commits together with whatever the letters became.
 
-use super::board::Orders;
 use super::fault::Fault;
 use super::pipeline::Pipeline;
 use super::ports::{Bounds, Fetcher};
+use super::shared::Directives;
 use super::task::ActiveTask;
 use super::transaction::{Enlisted, Workload};
 use crate::engine::letter::Letter;
@@ -17,16 +17,16 @@ const PAGE: i64 = 5_000;
 /// Replays one page of the request, if any running task has yet to serve it.
 pub fn replay_page(
     Pipeline { plan, layout, .. }: &Pipeline<'_>,
-    orders: &Orders,
+    directives: &Directives,
     Workload { open, tasks, .. }: &mut Workload<'_>,
     fetcher: &mut impl Fetcher,
 ) -> Result<(), Fault> {
-    let is_due = |task: &&mut ActiveTask<'_>| task.is_replaying(orders) && !task.engine.is_stopped();
+    let is_due = |task: &&mut ActiveTask<'_>| task.is_replaying(directives) && !task.engine.is_stopped();
     let next = tasks.running_mut().filter(is_due).map(|task| task.checkpoint.replayed.next()).min();
     let Some((partition, offset)) = next.filter(|_| !open.batch().is_full() && open.caches().1.wanted.is_none()) else {
         return Ok(());
     };
-    let (first, last) = orders.replay.ranges.get(partition).copied().unwrap_or_default();
+    let (first, last) = directives.replay.ranges.get(partition).copied().unwrap_or_default();
     let start = offset.max(first);
     let mut end = last.min(start + PAGE);
     let read = fetcher.dead_letters(partition as i32, Bounds { start, end }, |message| {
@@ -47,7 +47,7 @@ pub fn replay_page(
     read.map_err(Fault::no_retry)?;
     let reached = if end < last { (partition, end) } else { (partition + 1, 0) };
     for task in tasks.running_mut().filter(is_due) {
-        open.enlist(task).task.checkpoint.replayed.advance(reached, &orders.replay);
+        open.enlist(task).task.checkpoint.replayed.advance(reached, &directives.replay);
     }
     Ok(())
 }

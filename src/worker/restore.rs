@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::checkpoint::{Checkpoint, Key, Note, StoreRecord};
+use super::checkpoint::{Checkpoint, Key, OffsetMetadata, StoreRecord};
 use super::fault::Fault;
-use super::local::{Local, Replays, merge_budget};
+use super::local_store::{LocalStore, Replays, merge_budget};
 use super::pipeline::Pipeline;
 use super::ports::{Bounds, Event, GroupOffset};
 use crate::engine::{Progress, Tables, Task, TaskId};
@@ -18,7 +18,7 @@ pub struct Restore<'p> {
     pipeline: &'p Pipeline<'p>,
     id: TaskId,
     names: Vec<&'p str>,
-    local: Local,
+    local: LocalStore,
     replays: Replays,
     /// The group's offset, read once it was stable and before `bounds`.
     committed: Option<GroupOffset>,
@@ -39,7 +39,7 @@ pub struct Restore<'p> {
 pub struct Restored {
     pub checkpoint: Checkpoint,
     pub stores: BTreeMap<String, Store>,
-    pub local: Local,
+    pub local: LocalStore,
     /// The offset that the next message in the state partition gets, or a lower one.
     pub log_end: i64,
 }
@@ -76,7 +76,7 @@ impl<'p> Restore<'p> {
     pub fn begin(
         pipeline: &'p Pipeline<'p>,
         id: TaskId,
-        mut local: Local,
+        mut local: LocalStore,
         committed: Option<GroupOffset>,
         bounds: [Bounds; 2],
     ) -> Result<Self, Fault> {
@@ -168,9 +168,9 @@ impl<'p> Restore<'p> {
     /// Keeps what has been read, so that it takes no memory here and an interrupted restore can go on from it.
     pub fn save(&mut self) -> Result<(), Fault> {
         let budget = merge_budget(std::mem::take(&mut self.fresh));
-        let tidied = self.replays.values_mut().try_for_each(|(store, _)| store.tidy(None, budget));
+        let compacted = self.replays.values_mut().try_for_each(|(store, _)| store.compact(None, budget));
         let (position, stores) = (self.position(), self.replays.iter().map(|(name, (store, _))| (&**name, store)));
-        tidied.and_then(|()| self.local.save(position, stores)).map_err(|error| self.local.give_up(&error))
+        compacted.and_then(|()| self.local.save(position, stores)).map_err(|error| self.local.give_up(&error))
     }
 
     pub fn has_unsaved(&self) -> bool {
@@ -232,7 +232,7 @@ impl<'p> Restore<'p> {
             )
         };
         let (next, number) = (checkpoint.progress.next.offset, checkpoint.number);
-        let noted = self.committed.as_ref().and_then(Note::of);
+        let noted = self.committed.as_ref().and_then(OffsetMetadata::of);
         let later = noted.filter(|noted| noted.checkpoint > number);
         Ok(match (broken, &self.committed) {
             (_, Some(committed)) if is_first && noted.is_some() => Verdict::Behind(lost(&format!(

@@ -31,7 +31,7 @@ pub struct Owner<'a> {
 pub type Refusal = (usize, String);
 
 /// The worker, as a sink sees it while it waits for something slow.
-pub trait Patience {
+pub trait KeepAlive {
     /// Keeps the worker in its group. Call it at least every second or so, and give up with its error.
     fn keep_waiting(&mut self) -> Result<(), Fault>;
 
@@ -72,7 +72,7 @@ pub trait Sink {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault>;
 
     /// Makes what was written durable, so that `commit` cannot fail for good, and gives each owner's handles from now

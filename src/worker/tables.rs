@@ -5,14 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::board::Orders;
 use super::checkpoint::{Checkpoint, Key};
 use super::context::Context;
 use super::fault::Fault;
 use super::hold::RefusalRun;
-use super::local::merge_budget;
+use super::local_store::merge_budget;
 use super::pipeline::Pipeline;
-use super::ports::{Bounds, Cache, Event, Feed, Fetcher, Shelf};
+use super::ports::{Bounds, Cache, Event, Feed, Fetcher, TaskStore};
+use super::shared::Directives;
 use super::table_copy::CopyReader;
 use super::transaction::Open;
 use crate::engine::{Tables, TaskId};
@@ -51,8 +51,8 @@ impl<'p> LookupTables<'p> {
         let loader = match &mut self.loader {
             Some(loader) => loader,
             None => {
-                let shelf = self.cache.open(&format!("tables of {}", self.cx.name));
-                self.loader.insert(Loader::begin(pipeline, shelf, fetcher, open)?)
+                let task_store = self.cache.open(&format!("tables of {}", self.cx.name));
+                self.loader.insert(Loader::begin(pipeline, task_store, fetcher, open)?)
             }
         };
         if loader.gap.is_open {
@@ -127,30 +127,30 @@ struct Gap {
 
 impl Gap {
     fn note_refused(&mut self, cx: &Context<'_>, task: TaskId, offset: i64) {
-        let orders = cx.board.orders();
-        let is_past_the_end = orders.run.as_ref().is_some_and(|run| offset >= run.end_of(cx.pipeline.plan, task));
+        let directives = cx.shared.directives();
+        let is_past_the_end = directives.run.as_ref().is_some_and(|run| offset >= run.end_of(cx.pipeline.plan, task));
         // A task that itself waits for the tables could never get past the row.
-        if !has_passed(&orders, task, offset) && !is_past_the_end && !cx.pipeline.has_lookup(task.stage) {
+        if !has_passed(&directives, task, offset) && !is_past_the_end && !cx.pipeline.has_lookup(task.stage) {
             self.run.note_refused(1);
             self.skipped.insert(task, offset);
         }
     }
 
     fn is_settled(&mut self, cx: &Context<'_>) -> bool {
-        let (orders, ticks) = (cx.board.orders(), cx.clock.ticks());
-        let is_passed = self.skipped.iter().all(|(&task, &offset)| has_passed(&orders, task, offset));
+        let (directives, ticks) = (cx.shared.directives(), cx.clock.ticks());
+        let is_passed = self.skipped.iter().all(|(&task, &offset)| has_passed(&directives, task, offset));
         self.passed_at = is_passed.then(|| self.passed_at.unwrap_or(ticks));
         self.passed_at.is_some_and(|at| ticks >= at + REFUSAL_LIFE)
     }
 }
 
-fn has_passed(orders: &Orders, task: TaskId, offset: i64) -> bool {
-    orders.survey.tasks.get(&task).is_some_and(|standing| standing.has_reached(offset + 1))
+fn has_passed(directives: &Directives, task: TaskId, offset: i64) -> bool {
+    directives.snapshot.tasks.get(&task).is_some_and(|offsets| offsets.has_reached(offset + 1))
 }
 
 struct Loader {
     gap: Gap,
-    shelf: Box<dyn Shelf>,
+    task_store: Box<dyn TaskStore>,
     feeds: Vec<Feed>,
     /// The partitions that have not been read to the end that they had when loading began.
     ends: BTreeMap<TaskId, i64>,
@@ -171,7 +171,7 @@ struct CopyLoad {
 impl Loader {
     fn begin(
         pipeline: &Pipeline<'_>,
-        mut shelf: Box<dyn Shelf>,
+        mut task_store: Box<dyn TaskStore>,
         fetcher: &mut impl Fetcher,
         open: &mut Open,
     ) -> Result<Self, Fault> {
@@ -183,7 +183,8 @@ impl Loader {
         let expired: Vec<_> = expired.map(|(&task, _)| Feed::TableCopy(task)).collect();
         let copy_bounds = if expired.is_empty() { Vec::new() } else { fetcher.bounds(&expired)? };
         let copy_bounds: BTreeMap<_, _> = expired.iter().zip(copy_bounds).collect();
-        let tables = shelf.wipe().and_then(|()| Tables::new(pipeline.plan, || Store::on_disk(shelf.disk(), &[])));
+        let tables =
+            task_store.wipe().and_then(|()| Tables::new(pipeline.plan, || Store::on_disk(task_store.disk(), &[])));
         *open.caches().0 = tables.map_err(|error| Fault::local(&error))?;
         let (mut ends, mut copies) = (BTreeMap::new(), BTreeMap::new());
         for (task, bounds) in tasks.into_iter().zip(bounds) {
@@ -198,7 +199,7 @@ impl Loader {
             ends.extend((bounds.start < bounds.end).then_some((task, bounds.end)));
         }
         feeds.extend(&expired);
-        Ok(Self { gap: Gap::default(), shelf, feeds, ends, copies })
+        Ok(Self { gap: Gap::default(), task_store, feeds, ends, copies })
     }
 
     /// Goes on from each copy that has been read to its topic, and says whether all is loaded.
@@ -263,8 +264,9 @@ impl Loader {
     fn spill(&mut self, table: usize, open: &mut Open) -> io::Result<()> {
         let store = open.caches().0.stores().nth(table).expect("a table of this plan");
         let budget = merge_budget(store.hot_bytes());
-        store.spill().and_then(|()| store.tidy(None, budget))?;
-        self.shelf.keep_files(&open.caches().0.stores().flat_map(|store| store.files_in_use()).collect::<BTreeSet<_>>())
+        store.spill().and_then(|()| store.compact(None, budget))?;
+        self.task_store
+            .keep_files(&open.caches().0.stores().flat_map(|store| store.files_in_use()).collect::<BTreeSet<_>>())
     }
 
     fn stop(self, fetcher: &mut impl Fetcher) {

@@ -1,13 +1,13 @@
 //! A task that this worker has restored: the engine's task, its checkpoint, and its copy in the local store.
 
 use super::alignment::WatermarkAlignment;
-use super::board::Orders;
-use super::checkpoint::{Checkpoint, Key, Note};
+use super::checkpoint::{Checkpoint, Key, OffsetMetadata};
 use super::fault::Fault;
-use super::local::{Local, merge_budget};
+use super::local_store::{LocalStore, merge_budget};
 use super::pipeline::Pipeline;
 use super::ports::{Event, Feed, Fetcher, GroupOffset, LastRead};
 use super::restore::Restored;
+use super::shared::Directives;
 use super::sink::{Handle, Owner};
 use super::table_copy;
 use crate::engine::{Env, Tables, Task, TaskId};
@@ -25,7 +25,7 @@ pub struct ActiveTask<'p> {
     /// For a source's task.
     pub alignment: Option<WatermarkAlignment>,
     input: Input,
-    local: Local,
+    local: LocalStore,
     /// The offset that the next message in the state partition gets, or a lower one.
     state_end: i64,
 }
@@ -119,24 +119,24 @@ impl<'p> ActiveTask<'p> {
     }
 
     /// Decides how far the task reads, and whether it wants input now.
-    pub fn follow(&mut self, orders: &Orders, fetcher: &mut impl Fetcher) -> Result<(), Fault> {
+    pub fn follow(&mut self, directives: &Directives, fetcher: &mut impl Fetcher) -> Result<(), Fault> {
         self.catch_up_after_edit();
         // Dead letters come first, since newer records would make more of them late.
-        self.input.is_wanted = !self.engine.is_stopped() && !self.engine.is_blocked() && !self.is_replaying(orders);
+        self.input.is_wanted = !self.engine.is_stopped() && !self.engine.is_blocked() && !self.is_replaying(directives);
         if self.pipeline.is_source(self.id) {
-            let end = orders.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.pipeline.plan, self.id));
+            let end = directives.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.pipeline.plan, self.id));
             // The task has dropped any messages past the old end, so the fetcher must go back for them.
             if std::mem::replace(&mut self.input.end, end) < end {
                 self.set_fetching(false, fetcher)?;
             }
             let is_over = self.is_at_end() || self.engine.watermark() == Watermark::END;
-            self.input.is_wanted &= orders.halted.is_none() && (!is_over || self.has_rows_to_copy());
+            self.input.is_wanted &= directives.halted.is_none() && (!is_over || self.has_rows_to_copy());
         }
         Ok(())
     }
 
-    pub fn is_replaying(&self, orders: &Orders) -> bool {
-        orders.replay.awaits(self.pipeline.plan, self.id, self.checkpoint.replayed.served)
+    pub fn is_replaying(&self, directives: &Directives) -> bool {
+        directives.replay.awaits(self.pipeline.plan, self.id, self.checkpoint.replayed.served)
     }
 
     #[inline]
@@ -212,7 +212,7 @@ impl<'p> ActiveTask<'p> {
 
     /// Whether the task has work left that needs no input: results that did not fit, or a changelog to shorten.
     pub fn needs_another_commit(&self) -> bool {
-        self.engine.is_behind() || self.checkpoint.stores.values().any(|record| record.chain.has_chores())
+        self.engine.is_behind() || self.checkpoint.stores.values().any(|record| record.chain.needs_compaction())
     }
 
     /// Fails if cold state could not be read, since steps took the missing rows for absent ones.
@@ -247,7 +247,7 @@ impl<'p> ActiveTask<'p> {
 
     /// The offset to commit with the checkpoint that was just taken.
     pub fn group_offset(&self, is_running: bool, writes: &StateWrites) -> GroupOffset {
-        let note = Note {
+        let note = OffsetMetadata {
             checkpoint: self.checkpoint.number,
             state_end: self.state_end + writes.offsets(),
             idle: self.is_idle(),
@@ -255,7 +255,7 @@ impl<'p> ActiveTask<'p> {
             holding: !self.checkpoint.handles.is_empty(),
             replayed: self.checkpoint.replayed.served,
             copied: self.input.next_to_copy.is_some() && !self.has_rows_to_copy(),
-            ..Note::new(self.engine.watermark())
+            ..OffsetMetadata::new(self.engine.watermark())
         };
         note.at(self.engine.next().offset)
     }
@@ -283,7 +283,7 @@ impl<'p> ActiveTask<'p> {
             if self.local.is_stale(name, chain.first) {
                 self.local.spill(name, store, (0, chain.end), position)?;
             }
-            store.tidy(has_deletions.then_some(chain.live_bytes), merge_budget(bytes))
+            store.compact(has_deletions.then_some(chain.live_bytes), merge_budget(bytes))
         });
         outcome.map_err(|error| self.local.give_up(&error))?;
         self.save()

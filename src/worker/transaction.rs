@@ -21,7 +21,7 @@ use super::isolator::RejectedRecordIsolator;
 use super::local_shuffle::LocalShuffle;
 use super::membership::{Membership, SinkWait};
 use super::ports::{Fetcher, Group, TxnProducer};
-use super::sink::{Patience, Refusal, Sink};
+use super::sink::{KeepAlive, Refusal, Sink};
 use super::status::Call;
 use super::task::{ActiveTask, StateWrites};
 use super::tasks::TaskSet;
@@ -330,7 +330,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
     /// Fails if the batch holds anything that must not be committed.
     fn check(Workload { open, tasks, blocks, .. }: &mut Workload<'p>) -> Result<(), Fault> {
         if !open.env.batch.notices.is_empty() {
-            blocks.cx().board.log_notices(&std::mem::take(&mut open.env.batch.notices));
+            blocks.cx().shared.log_notices(&std::mem::take(&mut open.env.batch.notices));
         }
         tasks.active_mut().try_for_each(ActiveTask::check_stores)?;
         if let Some(why) = open.table_damage() {

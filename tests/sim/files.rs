@@ -10,7 +10,7 @@ use semel::plan::Plan;
 use semel::sinks::file::spec::FileSink;
 use semel::sinks::{self, Occasion};
 use semel::worker::Fault;
-use semel::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
+use semel::worker::sink::{Handle, KeepAlive, Owner, Refusal, Sink};
 
 /// Points the plan's file sinks into `folder`, and has them finish a file every few commits.
 pub fn set_up(plan: &mut Plan, folder: &Path) {
@@ -51,7 +51,7 @@ impl Sink for FaultySink<'_> {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault> {
         self.pass(Point::SinkWrite).and_then(|()| self.0.write(owner, rows, worker))
     }

@@ -12,7 +12,7 @@ use semel::engine::{Progress, Task, TaskId};
 use semel::model::record::Record;
 use semel::state::changelog::{Chain, Replay};
 use semel::state::{RunFile, Store};
-use semel::worker::checkpoint::{Checkpoint, Key, Note, StoreRecord};
+use semel::worker::checkpoint::{Checkpoint, Key, OffsetMetadata, StoreRecord};
 use semel::worker::control::{Control, Run};
 use semel::worker::ports::{Cache, GroupOffset};
 
@@ -163,7 +163,11 @@ fn damaged_checkpoints_and_control_records_are_refused_or_can_be_used() {
         }
         let key = mangle(rng, Key::Segment("s", 12).text().as_bytes());
         assert!(Key::parse(&key).is_none_or(|key| Key::parse(key.text().as_bytes()) == Some(key)));
-        let metadata = String::from_utf8_lossy(&mangle(rng, Note::default().at(0).metadata.as_bytes())).into();
-        assert!(Note::of(&GroupOffset { offset: 0, metadata }).is_none_or(|note| Note::of(&note.at(0)) == Some(note)));
+        let metadata =
+            String::from_utf8_lossy(&mangle(rng, OffsetMetadata::default().at(0).metadata.as_bytes())).into();
+        assert!(
+            OffsetMetadata::of(&GroupOffset { offset: 0, metadata })
+                .is_none_or(|note| OffsetMetadata::of(&note.at(0)) == Some(note))
+        );
     });
 }

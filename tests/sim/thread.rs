@@ -21,7 +21,7 @@ use semel::model::event_time::WallTime;
 use semel::sinks::Outside;
 use semel::worker::ports::{Clock, TxnProducer};
 use semel::worker::sink::Sink;
-use semel::worker::{Board, Parts, Pipeline, Worker};
+use semel::worker::{Parts, Pipeline, SharedState, Worker};
 
 /// Why a worker has stopped running for now.
 pub enum Pause {
@@ -79,11 +79,11 @@ impl Clock for WorkerScheduler<'_> {
 }
 
 impl Thread {
-    pub fn spawn(name: String, scene: Rc<Scene>, cache: FakeCache, board: Arc<Board>) -> Self {
+    pub fn spawn(name: String, scene: Rc<Scene>, cache: FakeCache, shared: Arc<SharedState>) -> Self {
         let stack = SPARE_STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| DefaultStack::new(2 << 20).unwrap());
         let own_name = name.clone();
         let run = move |yielder: &Yielder<(), Pause>, ()| {
-            work(&WorkerScheduler { name: &own_name, scene: &scene, yielder }, &cache, &board)
+            work(&WorkerScheduler { name: &own_name, scene: &scene, yielder }, &cache, &shared)
         };
         Self { name, wakes_at: 0, coroutine: Some(Coroutine::with_stack(stack, run)) }
     }
@@ -105,7 +105,7 @@ impl Drop for Thread {
     }
 }
 
-fn work(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, board: &Board) {
+fn work(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, shared: &SharedState) {
     let WorkerScheduler { name, scene, .. } = *scheduler;
     let pipeline = Pipeline { plan: &scene.plan, layout: scene.layout.clone(), control: scene.control.clone() };
     let outside = Outside::new(&scene.plan, scene.control.life());
@@ -131,7 +131,7 @@ fn work(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, board: &Board) {
         registry: None,
         cache,
         clock: scheduler,
-        board,
+        shared,
         memory: scene.memory,
     });
     worker.run().unwrap_or_else(|failure| panic!("{name} gave up: {failure}"));

@@ -208,7 +208,7 @@ impl World {
     /// Runs until a process would exit for a bad record, and gives its message.
     pub fn halt(&mut self) -> String {
         self.run_until("the halt", |world| world.is_done);
-        let halted = self.processes.iter().find_map(|process| process.board.orders().halted.clone());
+        let halted = self.processes.iter().find_map(|process| process.shared.directives().halted.clone());
         halted.expect("nothing else ends a run with no bounds").1
     }
 
@@ -255,7 +255,7 @@ impl World {
                 if process.threads.is_empty() {
                     process.start(&self.scene);
                 }
-                self.is_done |= process.survey(&self.scene, self.run.as_ref());
+                self.is_done |= process.snapshot(&self.scene, self.run.as_ref());
                 process.wakes_at = self.now + self.rng.i64(20..200);
             }
         }
@@ -332,7 +332,7 @@ impl World {
                 self.processes[process].threads[thread].wakes_at = until;
             }
             Injection::Crash => self.kill(process, until),
-            Injection::Stop => self.processes[process].board.update(|orders| orders.stop = true),
+            Injection::Stop => self.processes[process].shared.update(|directives| directives.stop = true),
             Injection::Expel => scene.broker.borrow_mut().group.expel(&name),
             Injection::Rebalance => scene.broker.borrow_mut().group.rebalance(),
             Injection::Grow if self.processes.len() < 4 => _ = self.grow(),

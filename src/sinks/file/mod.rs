@@ -17,12 +17,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::heartbeat::Heartbeat;
 use super::names::{Names, TaskKey, task_key};
-use super::pulse::Pulse;
 use crate::crash_point;
 use crate::engine::rows::SinkRow;
 use crate::model::event_time::WallTime;
-use crate::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
+use crate::worker::sink::{Handle, KeepAlive, Owner, Refusal, Sink};
 use crate::worker::{Failure, Fault};
 pub use connector::CONNECTOR;
 use row::{folder, write_line};
@@ -179,9 +179,9 @@ impl Sink for Files<'_> {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault> {
-        let (mut pulse, key, mut lines) = (Pulse::of(worker), task_key(owner), Vec::new());
+        let (mut heartbeat, key, mut lines) = (Heartbeat::of(worker), task_key(owner), Vec::new());
         let mut by_folder = BTreeMap::<_, Vec<_>>::new();
         rows.iter().for_each(|row| by_folder.entry(folder(row)).or_default().push(row));
         for (folder, rows) in by_folder {
@@ -194,7 +194,7 @@ impl Sink for Files<'_> {
                     write_line(row, &mut lines);
                 }
                 self.append(owner, folder, &lines).map_err(|error| self.sort(error))?;
-                pulse.beat()?;
+                heartbeat.beat()?;
             }
         }
         Ok(Vec::new())

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::heartbeat::Heartbeat;
 use super::names::Names;
-use super::pulse::Pulse;
 use crate::crash_point;
 use crate::engine::Position;
 use crate::engine::rows::{FirstTry, SinkRow};
@@ -24,7 +24,7 @@ use crate::model::event_time::WallTime;
 use crate::model::record::Format;
 use crate::model::wire::Put;
 use crate::worker::Fault;
-use crate::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
+use crate::worker::sink::{Handle, KeepAlive, Owner, Refusal, Sink};
 pub use connector::CONNECTOR;
 use pool::Post;
 use pool::RequestPool;
@@ -84,7 +84,7 @@ impl Sink for Http<'_> {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault> {
         let Some(first) = rows.first() else { return Ok(Vec::new()) };
         let (epoch, deliveries) = self.partitions.entry(owner.partition).or_default();
@@ -98,7 +98,8 @@ impl Sink for Http<'_> {
             deliveries,
             Terms { released, halts: worker.halts(), handover },
         );
-        let ending = round.run(self.config.concurrency, |row| post(&self.names, owner, row), &mut Pulse::of(worker))?;
+        let ending =
+            round.run(self.config.concurrency, |row| post(&self.names, owner, row), &mut Heartbeat::of(worker))?;
         crash_point!("http-answered");
         match ending {
             Ending::Settled(refusals) => Ok(refusals),

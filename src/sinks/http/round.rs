@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::pool::{Outcome, Post, RequestPool};
 use crate::engine::Position;
 use crate::engine::rows::SinkRow;
-use crate::sinks::pulse::{self, Pulse};
+use crate::sinks::heartbeat::{self, Heartbeat};
 use crate::worker::Fault;
 use crate::worker::hold::RefusalRun;
 
@@ -114,14 +114,14 @@ impl<'a> Round<'a> {
         mut self,
         concurrency: usize,
         post: impl Fn(&SinkRow<'_>) -> Post,
-        pulse: &mut Pulse<'_>,
+        heartbeat: &mut Heartbeat<'_>,
     ) -> Result<Ending, Fault> {
         let (reply, outcomes) = channel();
         let reply = Arc::new(reply);
         let mut lanes: Vec<_> = std::iter::repeat_with(Lane::default).take(concurrency).collect();
         loop {
             let (now, paused_until) = (Instant::now(), self.pool.paused_until());
-            let mut wake = now + pulse::INTERVAL;
+            let mut wake = now + heartbeat::INTERVAL;
             for (number, lane) in lanes.iter_mut().enumerate().filter(|(_, lane)| lane.in_flight.is_none()) {
                 if self.has_given_up() {
                     break;
@@ -146,7 +146,7 @@ impl<'a> Round<'a> {
             if let Ok((number, outcome)) = outcomes.recv_timeout(wake - now) {
                 self.note(&mut lanes[number], outcome);
             }
-            pulse.beat()?;
+            heartbeat.beat()?;
         }
     }
 

@@ -12,8 +12,8 @@ use super::session::{Session, Trouble};
 use super::spec::PostgresSink;
 use super::table::Table;
 use super::writer::Writer;
+use crate::sinks::heartbeat::Heartbeat;
 use crate::sinks::names::Names;
-use crate::sinks::pulse::Pulse;
 use crate::worker::Fault;
 use crate::worker::sink::Owner;
 
@@ -111,14 +111,14 @@ impl<'p> Database<'p> {
     }
 
     /// Lets a sink write in the open transaction. If there is none, this begins one with `owner` as its lead.
-    pub fn join(&mut self, member: Member<'p>, owner: Owner<'_>, pulse: &mut Pulse<'_>) -> Result<(), Fault> {
+    pub fn join(&mut self, member: Member<'p>, owner: Owner<'_>, heartbeat: &mut Heartbeat<'_>) -> Result<(), Fault> {
         if self.connection.as_ref().is_some_and(|connection| connection.joined.contains(member.names.sink)) {
             return Ok(());
         }
         let begin = if self.in_transaction().is_some() { String::new() } else { self.begin(&member.names, owner) };
         self.with(member, |session, writer| {
             let sql = begin + &Table::signature_query(&writer.table.name);
-            if session.query(&sql, pulse)?.pop().unwrap_or_default().concat() != writer.table.signature {
+            if session.query(&sql, heartbeat)?.pop().unwrap_or_default().concat() != writer.table.signature {
                 *writer = Writer::new(session, member.names, member.config)?;
             }
             Ok(())

@@ -14,8 +14,8 @@ use super::table::Table;
 use super::{identifier, ledger, literal};
 use crate::engine::rows::SinkRow;
 use crate::sinks::connector::{EachConverted, EachRow, TableReader, Value};
+use crate::sinks::heartbeat::Heartbeat;
 use crate::sinks::names::Names;
-use crate::sinks::pulse::Pulse;
 use crate::worker::Failure;
 
 const CALL_LIMIT: Duration = Duration::from_secs(600);
@@ -100,7 +100,7 @@ impl TableReader for Inspector<'_> {
         session.ask(&format!("BEGIN; DECLARE audit NO SCROLL CURSOR FOR {select}")).map_err(unfit)?;
         let fetch = format!("FETCH {FETCH_ROWS} FROM audit");
         loop {
-            let rows = session.wait(session.client.query(&fetch, &[]), &mut Pulse::none()).map_err(unfit)?;
+            let rows = session.wait(session.client.query(&fetch, &[]), &mut Heartbeat::none()).map_err(unfit)?;
             rows.iter().try_for_each(|row| each(&values(row)))?;
             if rows.len() < FETCH_ROWS {
                 return session.ask("COMMIT").map(drop).map_err(unfit);
@@ -130,7 +130,7 @@ impl TableReader for Inspector<'_> {
         while let Some(rows) = stretches.pop().filter(|rows| !rows.is_empty()) {
             let arrays = shape.parameters(grid, rows.clone());
             let parameters: Vec<_> = arrays.iter().map(|array| array as &(dyn ToSql + Sync)).collect();
-            let converted = match session.wait(session.client.query(&query, &parameters), &mut Pulse::none()) {
+            let converted = match session.wait(session.client.query(&query, &parameters), &mut Heartbeat::none()) {
                 Ok(converted) => converted,
                 Err(trouble) if trouble.is_refusal() => {
                     let middle = rows.start + rows.len() / 2;

@@ -17,9 +17,9 @@ use crate::crash_point;
 use crate::engine::Position;
 use crate::engine::rows::SinkRow;
 use crate::model::event_time::WallTime;
+use crate::sinks::heartbeat::Heartbeat;
 use crate::sinks::names::Names;
-use crate::sinks::pulse::Pulse;
-use crate::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
+use crate::worker::sink::{Handle, KeepAlive, Owner, Refusal, Sink};
 use crate::worker::{Failure, Fault};
 
 /// Then the offset of the last row that was written.
@@ -61,14 +61,15 @@ impl Sink for Outbox<'_> {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault> {
         let Some(last) = rows.last() else { return Ok(Vec::new()) };
-        let (mut pulse, writer) = (Pulse::of(worker), self.writer(owner));
-        self.database.join(self.member, owner, &mut pulse)?;
+        let (mut heartbeat, writer) = (Heartbeat::of(worker), self.writer(owner));
+        self.database.join(self.member, owner, &mut heartbeat)?;
         self.written.insert(owner.partition, last.position.offset);
-        self.database
-            .with(self.member, |session, table| apply((session, table), &writer, rows, &mut self.left_out, &mut pulse))
+        self.database.with(self.member, |session, table| {
+            apply((session, table), &writer, rows, &mut self.left_out, &mut heartbeat)
+        })
     }
 
     fn take_left_out(&mut self) -> BTreeMap<String, u64> {
@@ -138,14 +139,14 @@ fn apply(
     writer: &str,
     rows: &[SinkRow<'_>],
     left_out: &mut BTreeMap<String, u64>,
-    pulse: &mut Pulse<'_>,
+    heartbeat: &mut Heartbeat<'_>,
 ) -> Result<Vec<Refusal>, Trouble> {
     let (ledger, writer) = (ledger::name(&target.table), literal(writer));
     let lock = format!(
         "INSERT INTO {ledger} (writer, position) VALUES ({writer}, -1) \
          ON CONFLICT (writer) DO UPDATE SET writer = excluded.writer RETURNING detail"
     );
-    let mut detail = match session.query(&lock, pulse)?.concat().concat() {
+    let mut detail = match session.query(&lock, heartbeat)?.concat().concat() {
         text if text.is_empty() => Detail::default(),
         text => serde_json::from_str(&text).map_err(|_| format!("the row {writer} of {ledger} cannot be read"))?,
     };
@@ -163,13 +164,13 @@ fn apply(
     let mut refusals: Vec<_> = again.collect();
     let done = rows.partition_point(|row| Some(row.position) <= detail.last);
     if done < rows.len() {
-        let fresh = target.write(session, rows, done, left_out, pulse)?;
+        let fresh = target.write(session, rows, done, left_out, heartbeat)?;
         detail.refused.extend(fresh.iter().map(|(index, why)| (rows[*index].position, why.clone())));
         refusals.extend(fresh);
         let detail = Detail { settled: first, last: Some(last), ..detail };
         let detail = serde_json::to_string(&detail).expect("it is plain data");
         let update = format!("UPDATE {ledger} SET position = {}, detail = $1 WHERE writer = {writer}", last.offset);
-        session.wait(session.client.execute_typed(&update, &[(&detail, Type::TEXT)]), pulse)?;
+        session.wait(session.client.execute_typed(&update, &[(&detail, Type::TEXT)]), heartbeat)?;
     }
     Ok(refusals)
 }

@@ -13,7 +13,7 @@ use crate::config::wording::quoted;
 use crate::plan::Plan;
 use crate::plan::sink::Sink;
 use crate::sinks::Occasion;
-use crate::sinks::pulse::Pulse;
+use crate::sinks::heartbeat::Heartbeat;
 
 /// Generated columns, which the catalog query asks about, came with this version.
 const LEAST_VERSION: u32 = 12;
@@ -110,7 +110,7 @@ fn check_statements(session: &Session, table: &Table, config: &PostgresSink, use
         let nothing = Vec::<&str>::new();
         let parameters = vec![(&nothing as &(dyn ToSql + Sync), Type::TEXT_ARRAY); shape.columns.len()];
         let (name, sql) = (&table.name, format!("EXPLAIN {}", shape.sql(table)));
-        let Err(trouble) = session.wait(session.client.query_typed(&sql, &parameters), &mut Pulse::none()) else {
+        let Err(trouble) = session.wait(session.client.query_typed(&sql, &parameters), &mut Heartbeat::none()) else {
             continue;
         };
         let fix = if trouble.is(&SqlState::INSUFFICIENT_PRIVILEGE) {

@@ -16,8 +16,8 @@ use super::{ledger, literal};
 use crate::engine::rows::SinkRow;
 use crate::model::json;
 use crate::model::wire::Put;
+use crate::sinks::heartbeat::Heartbeat;
 use crate::sinks::names::Names;
-use crate::sinks::pulse::Pulse;
 use crate::worker::sink::Refusal;
 
 /// A note's `writer` is its state and then the hashes of the sink, the key and the letter, and a random number. They are
@@ -56,7 +56,7 @@ impl<'p> Notes<'p> {
         session: &Session,
         (names, table): (Names<'p>, &Table),
         rows: &[SinkRow<'_>],
-        pulse: &mut Pulse<'_>,
+        heartbeat: &mut Heartbeat<'_>,
     ) -> Result<Self, Trouble> {
         let sink_hash = format!("{:020}", xxh3_64(format!("{}{}", names.sink_prefix(':'), names.life).as_bytes()));
         let mut notes = Self { sink: names.sink, sink_hash, ..Self::default() };
@@ -64,20 +64,20 @@ impl<'p> Notes<'p> {
             return Ok(notes);
         }
         // Usually there are few notes or none, and to read them all is cheaper than to look for each key.
-        let mut waiting = notes.find(session, table, WAITING, &[String::new()], Some(rows.len() + 1), pulse)?;
+        let mut waiting = notes.find(session, table, WAITING, &[String::new()], Some(rows.len() + 1), heartbeat)?;
         let keys = |replayed_only: bool| {
             let rows = rows.iter().filter(|row| !replayed_only || row.replay.is_some());
             let keys: HashSet<_> = rows.filter_map(|row| key_of(table, row)).collect();
             keys.into_iter().map(|key| format!("{key:0KEY_DIGITS$}")).collect::<Vec<_>>()
         };
         if waiting.len() > rows.len() {
-            waiting = notes.find(session, table, WAITING, &keys(false), None, pulse)?;
+            waiting = notes.find(session, table, WAITING, &keys(false), None, heartbeat)?;
         }
         waiting.sort_by_key(|(_, note)| note.position);
         for (key, note) in waiting {
             notes.waiting.entry(key).or_default().push(note);
         }
-        let settled = notes.find(session, table, SETTLED, &keys(true), None, pulse)?;
+        let settled = notes.find(session, table, SETTLED, &keys(true), None, heartbeat)?;
         notes.settled = settled.into_iter().map(|(key, note)| (key, note.letter)).collect();
         Ok(notes)
     }
@@ -94,7 +94,7 @@ impl<'p> Notes<'p> {
         state: &str,
         starts: &[String],
         limit: Option<usize>,
-        pulse: &mut Pulse<'_>,
+        heartbeat: &mut Heartbeat<'_>,
     ) -> Result<Vec<(u128, Note)>, Trouble> {
         if starts.is_empty() {
             return Ok(Vec::new());
@@ -110,7 +110,7 @@ impl<'p> Notes<'p> {
             bound('9'),
             limit.map_or("ALL".into(), |limit| limit.to_string())
         );
-        let rows = session.wait(session.client.query_typed(&query, &[(&starts, Type::TEXT_ARRAY)]), pulse)?;
+        let rows = session.wait(session.client.query_typed(&query, &[(&starts, Type::TEXT_ARRAY)]), heartbeat)?;
         let notes = rows.iter().filter_map(|row| {
             let name = row.get::<_, &str>(0).strip_prefix(&prefix)?;
             let (key, letter) = name.get(..KEY_DIGITS + LETTER_DIGITS)?.split_at_checked(KEY_DIGITS)?;
@@ -177,7 +177,7 @@ impl<'p> Notes<'p> {
         }
     }
 
-    pub fn save(self, session: &Session, table: &Table, pulse: &mut Pulse<'_>) -> Result<(), Trouble> {
+    pub fn save(self, session: &Session, table: &Table, heartbeat: &mut Heartbeat<'_>) -> Result<(), Trouble> {
         let (ledger, [waiting, settled]) =
             (ledger::name(table), [WAITING, SETTLED].map(|it| literal(&self.prefix(it))));
         if !self.added.is_empty() {
@@ -186,13 +186,14 @@ impl<'p> Notes<'p> {
                 "INSERT INTO {ledger} (writer, position) SELECT {waiting} || name, place FROM unnest($1, $2) note(name, place)"
             );
             let parameters = [(&names as _, Type::TEXT_ARRAY), (&positions as _, Type::INT8_ARRAY)];
-            session.wait(session.client.execute_typed(&insert, &parameters), pulse)?;
+            session.wait(session.client.execute_typed(&insert, &parameters), heartbeat)?;
         }
         if !self.newly_settled.is_empty() {
             let update = format!(
                 "UPDATE {ledger} SET writer = {settled} || name FROM unnest($1) name WHERE writer = {waiting} || name"
             );
-            session.wait(session.client.execute_typed(&update, &[(&self.newly_settled, Type::TEXT_ARRAY)]), pulse)?;
+            session
+                .wait(session.client.execute_typed(&update, &[(&self.newly_settled, Type::TEXT_ARRAY)]), heartbeat)?;
         }
         if self.skipped > 0 {
             let (sink, count) = (self.sink, self.skipped);

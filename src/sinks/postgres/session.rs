@@ -13,7 +13,7 @@ use tokio_postgres::{Client, Error, SimpleQueryMessage};
 use super::spec::PostgresSink;
 use super::tls::Protection;
 use super::url;
-use crate::sinks::pulse::{self, Pulse};
+use crate::sinks::heartbeat::{self, Heartbeat};
 use crate::worker::Fault;
 
 pub enum Trouble {
@@ -125,20 +125,24 @@ impl Session {
     pub fn connect(config: &PostgresSink, limit: Duration) -> Result<Self, Trouble> {
         let url::Target { config, tls, protection, shown } = url::parse(&config.url, &config.folder)?;
         let runtime = Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
-        let (client, connection) = wait(&runtime, limit, config.connect(tls), &mut Pulse::none()).map_err(|why| {
+        let (client, connection) = wait(&runtime, limit, config.connect(tls), &mut Heartbeat::none()).map_err(|why| {
             format!("cannot connect to {shown}: {why}\n  fix: check the url, and that the server is up and lets this user in")
         })?;
         runtime.spawn(connection);
         Ok(Self { client, protection, options: config.get_options().unwrap_or_default().into(), runtime, limit })
     }
 
-    pub fn wait<T>(&self, call: impl Future<Output = Result<T, Error>>, pulse: &mut Pulse<'_>) -> Result<T, Trouble> {
-        wait(&self.runtime, self.limit, call, pulse)
+    pub fn wait<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+        heartbeat: &mut Heartbeat<'_>,
+    ) -> Result<T, Trouble> {
+        wait(&self.runtime, self.limit, call, heartbeat)
     }
 
     /// Runs statements in one round trip, and gives the rows of all of them, with null as empty text.
-    pub fn query(&self, sql: &str, pulse: &mut Pulse<'_>) -> Result<Vec<Vec<String>>, Trouble> {
-        let rows = self.wait(self.client.simple_query(sql), pulse)?.into_iter().filter_map(|message| {
+    pub fn query(&self, sql: &str, heartbeat: &mut Heartbeat<'_>) -> Result<Vec<Vec<String>>, Trouble> {
+        let rows = self.wait(self.client.simple_query(sql), heartbeat)?.into_iter().filter_map(|message| {
             let SimpleQueryMessage::Row(row) = message else { return None };
             Some((0..row.len()).map(|column| row.get(column).unwrap_or_default().to_owned()).collect())
         });
@@ -147,7 +151,7 @@ impl Session {
 
     /// The same, for statements that wait for no lock.
     pub fn ask(&self, sql: &str) -> Result<Vec<Vec<String>>, Trouble> {
-        self.query(sql, &mut Pulse::none())
+        self.query(sql, &mut Heartbeat::none())
     }
 }
 
@@ -155,12 +159,12 @@ fn wait<T>(
     runtime: &Runtime,
     limit: Duration,
     call: impl Future<Output = Result<T, Error>>,
-    pulse: &mut Pulse<'_>,
+    heartbeat: &mut Heartbeat<'_>,
 ) -> Result<T, Trouble> {
     let (mut call, started) = (pin!(call), Instant::now());
     while started.elapsed() < limit {
-        pulse.beat()?;
-        if let Ok(outcome) = runtime.block_on(async { timeout(pulse::INTERVAL, &mut call).await }) {
+        heartbeat.beat()?;
+        if let Ok(outcome) = runtime.block_on(async { timeout(heartbeat::INTERVAL, &mut call).await }) {
             return outcome.map_err(Trouble::Driver);
         }
     }

@@ -21,10 +21,10 @@ use crate::crash_point;
 use crate::engine::rows::SinkRow;
 use crate::model::event_time::WallTime;
 use crate::plan::{Plan, SinkId};
+use crate::sinks::heartbeat::Heartbeat;
 use crate::sinks::names::{Names, TaskKey, task_key};
-use crate::sinks::pulse::Pulse;
 use crate::worker::Fault;
-use crate::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
+use crate::worker::sink::{Handle, KeepAlive, Owner, Refusal, Sink};
 
 /// What the two-phase sinks of one worker share.
 pub struct Connections<'p> {
@@ -129,11 +129,11 @@ impl Sink for TwoPhase<'_> {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault> {
         let (id, shared, places) = (self.id, &*self.shared, self.shared.places()?);
         shared.with(id, |carrier, [member, _]| {
-            carrier.database.join(member, owner, &mut Pulse::of(worker))?;
+            carrier.database.join(member, owner, &mut Heartbeat::of(worker))?;
             carrier.lead.get_or_insert_with(|| format!("{}{}", ledger::task_prefix(&member.names, owner), owner.epoch));
             carrier.writers.entry(id).or_default().insert(task_key(owner));
             let mut watch = SelfWait { worker, shared, places, sink: id, process: 0 };
@@ -141,7 +141,7 @@ impl Sink for TwoPhase<'_> {
                 if watch.neighbours(|_, _| Some(())).is_some() {
                     watch.process = session.ask("SELECT pg_backend_pid()")?.concat().concat().parse().unwrap_or(0);
                 }
-                writer.write(session, rows, 0, &mut self.left_out, &mut Pulse::of(&mut watch))
+                writer.write(session, rows, 0, &mut self.left_out, &mut Heartbeat::of(&mut watch))
             })
         })
     }
@@ -241,7 +241,7 @@ impl Sink for TwoPhase<'_> {
 /// Notices a write that waits for a lock of another transaction of the same worker. The server sees no deadlock in
 /// that, and every replay would end in the same wait.
 struct SelfWait<'a, 'p> {
-    worker: &'a mut dyn Patience,
+    worker: &'a mut dyn KeepAlive,
     shared: &'a Connections<'p>,
     places: &'p Places,
     sink: SinkId,
@@ -258,7 +258,7 @@ impl SelfWait<'_, '_> {
     }
 }
 
-impl Patience for SelfWait<'_, '_> {
+impl KeepAlive for SelfWait<'_, '_> {
     fn keep_waiting(&mut self) -> Result<(), Fault> {
         let query = format!("SELECT WHERE pg_backend_pid() = ANY (pg_blocking_pids({}))", self.process);
         match self.neighbours(|id, session| session.ask(&query).ok()?.first().map(|_| id)) {

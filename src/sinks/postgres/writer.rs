@@ -18,8 +18,8 @@ use super::spec::PostgresSink;
 use super::statements::{self, Shape, Verb};
 use super::table::Table;
 use crate::engine::rows::SinkRow;
+use crate::sinks::heartbeat::Heartbeat;
 use crate::sinks::names::Names;
-use crate::sinks::pulse::Pulse;
 use crate::worker::sink::Refusal;
 
 /// The most rows that are converted and tried together. As text, they should fit in the buffers of a socket.
@@ -68,18 +68,18 @@ impl<'p> Writer<'p> {
         rows: &[SinkRow<'_>],
         first: usize,
         left_out: &mut BTreeMap<String, u64>,
-        pulse: &mut Pulse<'_>,
+        heartbeat: &mut Heartbeat<'_>,
     ) -> Result<Vec<Refusal>, Trouble> {
-        let mut notes = Notes::read(session, (self.names, &self.table), &rows[first..], pulse)?;
+        let mut notes = Notes::read(session, (self.names, &self.table), &rows[first..], heartbeat)?;
         let (mut refusals, mut start) = (Vec::new(), first);
         while start < rows.len() {
             let (end, due) = notes.next_rows(&self.table, rows, start);
-            let refused = self.write_blocks(session, rows, &due, pulse)?;
+            let refused = self.write_blocks(session, rows, &due, heartbeat)?;
             notes.record(&self.table, rows, &due, &refused);
             refusals.extend(refused);
             start = end;
         }
-        notes.save(session, &self.table, pulse)?;
+        notes.save(session, &self.table, heartbeat)?;
         self.converter.count_left_out(left_out);
         Ok(refusals)
     }
@@ -89,7 +89,7 @@ impl<'p> Writer<'p> {
         session: &Session,
         rows: &[SinkRow<'_>],
         indexes: &[usize],
-        pulse: &mut Pulse<'_>,
+        heartbeat: &mut Heartbeat<'_>,
     ) -> Result<Vec<Refusal>, Trouble> {
         let Self { table, converter, grids: [grid, next], statements, .. } = self;
         let results = indexes.iter().map(|&index| (index, &rows[index])).filter(|(_, row)| !row.is_set_aside());
@@ -102,7 +102,7 @@ impl<'p> Writer<'p> {
                 let added = coming.by_ref().map(|(index, row)| (index, converter.add(table, index, row, next)));
                 refusals.extend(added.filter_map(|(index, outcome)| Some((index, outcome.err()?))));
             };
-            let refused = Block { session, table, grid, statements, meanwhile: &mut convert }.write(pulse)?;
+            let refused = Block { session, table, grid, statements, meanwhile: &mut convert }.write(heartbeat)?;
             convert();
             refusals.extend(refused);
             std::mem::swap(grid, next);
@@ -116,17 +116,17 @@ impl Block<'_> {
     /// Halves what it tries after a refusal, and doubles it again once past the bad row. Where refusals lie close
     /// together, it tries ever more rows singly in one round trip. So one bad row costs a few round trips, and so does
     /// a block of nothing else.
-    fn write(&mut self, pulse: &mut Pulse<'_>) -> Result<Vec<Refusal>, Trouble> {
+    fn write(&mut self, heartbeat: &mut Heartbeat<'_>) -> Result<Vec<Refusal>, Trouble> {
         let (count, mut refusals) = (self.grid.rows.len(), Vec::new());
         let (mut start, mut size, mut suspect_end, mut singly) = (0, count, 0, false);
         while start < count {
             let end = count.min(start + size);
             if singly || end - start == 1 {
-                let refused = self.attempt((start..end).map(|row| row..row + 1), pulse)?;
+                let refused = self.attempt((start..end).map(|row| row..row + 1), heartbeat)?;
                 singly = refused.len() * FEW_ROWS > end - start;
                 refusals.extend(refused.into_iter().map(|(row, why)| (self.grid.rows[row].0, why)));
                 (start, size, suspect_end) = (end, count.min(size * 2), 0);
-            } else if self.attempt(std::iter::once(start..end), pulse)?.is_empty() {
+            } else if self.attempt(std::iter::once(start..end), heartbeat)?.is_empty() {
                 start = end;
                 size = if end < suspect_end { (suspect_end - end).div_ceil(2) } else { count.min(size * 2) };
             } else if end - start <= FEW_ROWS {
@@ -142,14 +142,14 @@ impl Block<'_> {
     fn attempt(
         &mut self,
         stretches: impl Iterator<Item = Range<usize>>,
-        pulse: &mut Pulse<'_>,
+        heartbeat: &mut Heartbeat<'_>,
     ) -> Result<Vec<Refusal>, Trouble> {
         let mut calls = Vec::new();
         for stretch in stretches {
             let first = stretch.start;
             calls.push((first, Call::Sql("SAVEPOINT semel")));
             for (shape, rows) in statements::runs(self.table, self.grid, stretch) {
-                let statement = self.statement(&shape, pulse)?;
+                let statement = self.statement(&shape, heartbeat)?;
                 calls.push((first, Call::Write(shape, statement, rows)));
             }
             // These need no answer from the server to be chosen. After a refusal the first fails, and the second undoes
@@ -157,17 +157,17 @@ impl Block<'_> {
             calls.push((first, Call::Sql("RELEASE semel; SAVEPOINT semel")));
             calls.push((first, Call::Sql("ROLLBACK TO semel; RELEASE semel")));
         }
-        self.session.wait(self.send(&calls), pulse)
+        self.session.wait(self.send(&calls), heartbeat)
     }
 
-    fn statement(&mut self, shape: &Shape, pulse: &mut Pulse<'_>) -> Result<Statement, Trouble> {
+    fn statement(&mut self, shape: &Shape, heartbeat: &mut Heartbeat<'_>) -> Result<Statement, Trouble> {
         if let Some(statement) = self.statements.get(shape) {
             return Ok(statement.clone());
         }
         if self.statements.len() == MAX_STATEMENTS {
             self.statements.clear();
         }
-        let statement = self.session.wait(self.session.client.prepare(&shape.sql(self.table)), pulse)?;
+        let statement = self.session.wait(self.session.client.prepare(&shape.sql(self.table)), heartbeat)?;
         self.statements.insert(shape.clone(), statement.clone());
         Ok(statement)
     }

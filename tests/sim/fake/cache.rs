@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 
 use semel::state::disk::Disk;
-use semel::worker::ports::{Cache, Shelf};
+use semel::worker::ports::{Cache, TaskStore};
 
 #[derive(Clone, Default)]
 struct Part {
@@ -90,7 +90,7 @@ impl FakeCache {
 }
 
 impl Cache for FakeCache {
-    fn open(&self, name: &str) -> Box<dyn Shelf> {
+    fn open(&self, name: &str) -> Box<dyn TaskStore> {
         let mut folder = self.folder();
         let part = folder.parts.entry(name.into()).or_default();
         part.opened += 1;
@@ -111,7 +111,7 @@ impl Opened {
     }
 }
 
-impl Shelf for Opened {
+impl TaskStore for Opened {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
         self.with(|part| Some(part.keys.get(key).cloned()))
     }

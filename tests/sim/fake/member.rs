@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use semel::engine::TaskId;
 use semel::worker::Fault;
-use semel::worker::checkpoint::Note;
+use semel::worker::checkpoint::OffsetMetadata;
 use semel::worker::ports::{Change, Group, GroupOffset};
 
 use super::Point;
@@ -99,8 +99,8 @@ impl Group for FakeMember<'_> {
         tasks.iter().for_each(|task| _ = self.client.bases.borrow_mut().remove(task));
         let offset_of = |task| {
             let committed = broker.offsets.get(task)?;
-            let note = Note::of(committed).filter(|_| self.client.has(Bug::TrustAnOldEnd));
-            Some(note.map_or(committed.clone(), |note| Note { checkpoint: 0, ..note }.at(committed.offset)))
+            let note = OffsetMetadata::of(committed).filter(|_| self.client.has(Bug::TrustAnOldEnd));
+            Some(note.map_or(committed.clone(), |note| OffsetMetadata { checkpoint: 0, ..note }.at(committed.offset)))
         };
         Ok(tasks.iter().map(offset_of).collect())
     }

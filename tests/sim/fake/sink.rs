@@ -13,7 +13,7 @@ use crate::model::pipeline::{self, Target, is_poison};
 use semel::engine::Position;
 use semel::engine::rows::SinkRow;
 use semel::model::event_time::WallTime;
-use semel::worker::sink::{Handle, Owner, Patience, Refusal, Sink};
+use semel::worker::sink::{Handle, KeepAlive, Owner, Refusal, Sink};
 use semel::worker::{Failure, Fault};
 
 const ROLL_INTERVAL: i64 = 400;
@@ -132,7 +132,7 @@ impl Sink for FakeSink<'_> {
         &mut self,
         owner: Owner<'_>,
         rows: &[SinkRow<'_>],
-        worker: &mut dyn Patience,
+        worker: &mut dyn KeepAlive,
     ) -> Result<Vec<Refusal>, Fault> {
         self.pass(Point::SinkWrite)?;
         if rows.len().is_multiple_of(3) {

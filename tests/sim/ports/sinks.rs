@@ -14,11 +14,11 @@ use semel::model::record::Record;
 use semel::sinks::postgres::spec::PostgresSink;
 use semel::sinks::{self, Occasion, Outside};
 use semel::worker::Fault;
-use semel::worker::sink::{Handle, Owner, Patience, Sink};
+use semel::worker::sink::{Handle, KeepAlive, Owner, Sink};
 
 struct Endless;
 
-impl Patience for Endless {
+impl KeepAlive for Endless {
     fn keep_waiting(&mut self) -> Result<(), Fault> {
         Ok(())
     }

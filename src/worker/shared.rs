@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::checkpoint::Note;
+use super::checkpoint::OffsetMetadata;
 use super::control::{Released, Run};
 use super::replay::Request;
 use super::status::Reports;
@@ -13,16 +13,16 @@ use crate::engine::TaskId;
 use crate::model::notice::Notices;
 
 #[derive(Default)]
-pub struct Board {
-    orders: Mutex<Arc<Orders>>,
+pub struct SharedState {
+    directives: Mutex<Arc<Directives>>,
     warned: Mutex<BTreeSet<String>>,
     notices: Mutex<Notices>,
     pub reports: Reports,
 }
 
 #[derive(Clone, Default)]
-pub struct Orders {
-    pub survey: Survey,
+pub struct Directives {
+    pub snapshot: OffsetsSnapshot,
     /// The tasks that the group was last seen to have given to other processes.
     pub owned_elsewhere: BTreeSet<TaskId>,
     /// The bounded run that this process is part of.
@@ -42,22 +42,22 @@ pub struct Orders {
 
 /// Where every task of the pipeline stands, whoever owns it.
 #[derive(Clone, Default)]
-pub struct Survey {
+pub struct OffsetsSnapshot {
     /// The tick just before the cluster was asked. All that is here was true at that time or later.
     pub taken: i64,
-    pub tasks: BTreeMap<TaskId, Standing>,
+    pub tasks: BTreeMap<TaskId, TaskOffsets>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct TaskOffsets {
     /// Its committed offset and note, once it has them.
-    pub committed: Option<(i64, Note)>,
+    pub committed: Option<(i64, OffsetMetadata)>,
     /// The true high watermark of its partition, read after the offsets of all tasks.
     pub end: i64,
 }
 
-impl Standing {
-    pub fn note(&self) -> Note {
+impl TaskOffsets {
+    pub fn metadata(&self) -> OffsetMetadata {
         self.committed.map(|(_, note)| note).unwrap_or_default()
     }
 
@@ -66,13 +66,13 @@ impl Standing {
     }
 }
 
-impl Board {
-    pub fn orders(&self) -> Arc<Orders> {
-        self.orders.lock().clone()
+impl SharedState {
+    pub fn directives(&self) -> Arc<Directives> {
+        self.directives.lock().clone()
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut Orders)) {
-        change(Arc::make_mut(&mut self.orders.lock()));
+    pub fn update(&self, change: impl FnOnce(&mut Directives)) {
+        change(Arc::make_mut(&mut self.directives.lock()));
     }
 
     /// Logs each notice once. Some arise only from what several workers have seen.

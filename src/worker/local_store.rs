@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Key, decode_versioned};
 use super::fault::Fault;
-use super::ports::Shelf;
+use super::ports::TaskStore;
 use crate::model::wire::Malformed;
 use crate::state::changelog::{Link, Replay};
 use crate::state::{RunFile, Store};
@@ -41,8 +41,8 @@ enum Saved {
     Runs { files: Vec<RunFile>, start: u64, end: Link, position: i64 },
 }
 
-pub struct Local {
-    shelf: Box<dyn Shelf>,
+pub struct LocalStore {
+    task_store: Box<dyn TaskStore>,
     manifest: Manifest,
     /// What the next save writes.
     pending: Vec<(String, Option<Vec<u8>>)>,
@@ -53,15 +53,15 @@ pub struct Local {
 
 pub type Replays = BTreeMap<String, (Store, Replay)>;
 
-impl Local {
-    pub fn new(shelf: Box<dyn Shelf>) -> Self {
+impl LocalStore {
+    pub fn new(task_store: Box<dyn TaskStore>) -> Self {
         let manifest = Manifest { version: VERSION, position: 0, stores: BTreeMap::new() };
-        Self { shelf, manifest, pending: Vec::new(), unsaved: BTreeMap::new(), files: None }
+        Self { task_store, manifest, pending: Vec::new(), unsaved: BTreeMap::new(), files: None }
     }
 
     /// Loads the named stores as far as they were saved.
     pub fn load(&mut self, names: &[&str]) -> io::Result<Replays> {
-        match self.shelf.get(MANIFEST)? {
+        match self.task_store.get(MANIFEST)? {
             Some(bytes) => self.manifest = decode_versioned(&bytes, VERSION).map_err(io::Error::other)?,
             None => return self.wipe(names),
         }
@@ -74,15 +74,15 @@ impl Local {
     fn load_store(&self, name: &str, saved: &Saved) -> io::Result<(Store, Replay)> {
         match *saved {
             Saved::Runs { ref files, start, end, .. } => {
-                Ok((Store::on_disk(self.shelf.disk(), files)?, Replay::resume(start, end)))
+                Ok((Store::on_disk(self.task_store.disk(), files)?, Replay::resume(start, end)))
             }
             Saved::Segments { first, next } => {
-                let (mut store, mut replay) = (Store::on_disk(self.shelf.disk(), &[])?, Replay::default());
+                let (mut store, mut replay) = (Store::on_disk(self.task_store.disk(), &[])?, Replay::default());
                 for number in first..next {
                     replay.apply(
                         &mut store,
                         number,
-                        &self.shelf.get(&Key::Segment(name, number).text())?.ok_or(Malformed)?,
+                        &self.task_store.get(&Key::Segment(name, number).text())?.ok_or(Malformed)?,
                     )?;
                 }
                 Ok((store, replay))
@@ -92,7 +92,7 @@ impl Local {
 
     /// Throws everything away, and gives empty stores.
     pub fn wipe(&mut self, names: &[&str]) -> io::Result<Replays> {
-        self.shelf.wipe()?;
+        self.task_store.wipe()?;
         let empty = Saved::Segments { first: 0, next: 0 };
         let stores = names.iter().map(|name| (name.to_string(), empty.clone())).collect();
         self.manifest = Manifest { version: VERSION, position: 0, stores };
@@ -167,9 +167,9 @@ impl Local {
         }
         self.manifest.position = position;
         self.pending.push((MANIFEST.into(), Some(serde_json::to_vec(&self.manifest)?)));
-        self.shelf.apply(&std::mem::take(&mut self.pending))?;
+        self.task_store.apply(&std::mem::take(&mut self.pending))?;
         if self.files.as_ref() != Some(&in_use) {
-            self.shelf.keep_files(&in_use)?;
+            self.task_store.keep_files(&in_use)?;
             self.files = Some(in_use);
         }
         Ok(())
@@ -177,7 +177,7 @@ impl Local {
 
     /// Makes sure that nothing more is read from a store that has failed.
     pub fn give_up(&mut self, error: &io::Error) -> Fault {
-        if let Err(error) = self.shelf.wipe() {
+        if let Err(error) = self.task_store.wipe() {
             tracing::debug!("the local store cannot be wiped: {error}");
         }
         Fault::local(error)

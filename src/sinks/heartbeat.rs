@@ -3,20 +3,20 @@
 use std::time::{Duration, Instant};
 
 use crate::worker::Fault;
-use crate::worker::sink::Patience;
+use crate::worker::sink::KeepAlive;
 
 /// A write that is over within this time is never given up for a rebalance or a stop.
 const GRACE: Duration = Duration::from_secs(2);
 /// A sink that waits should beat this often.
 pub const INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Pulse<'w> {
-    worker: Option<&'w mut dyn Patience>,
+pub struct Heartbeat<'w> {
+    worker: Option<&'w mut dyn KeepAlive>,
     next: Instant,
 }
 
-impl<'w> Pulse<'w> {
-    pub fn of(worker: &'w mut dyn Patience) -> Self {
+impl<'w> Heartbeat<'w> {
+    pub fn of(worker: &'w mut dyn KeepAlive) -> Self {
         Self { worker: Some(worker), next: Instant::now() + GRACE }
     }
 
