@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{file, logs, print};
 use crate::daemon::{edit, start};
-use crate::kafka::{Cluster, KafkaProbe, topics};
+use crate::kafka::{Cluster, KafkaProbe, check_properties, topics};
 use crate::plan::{Plan, Purpose};
 use crate::registry;
 use crate::sinks::{self, Occasion};
@@ -21,6 +21,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let plan = file::load(&arguments.file, Purpose::Connect)?;
+    check_properties(&plan)?;
     if arguments.connect {
         let cluster = check_cluster(&plan);
         let ids = if cluster.is_ok() { KafkaProbe::newest_schema_ids(&plan) } else { Default::default() };

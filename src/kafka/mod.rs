@@ -28,4 +28,5 @@ pub use fetcher::KafkaFetcher;
 pub use member::Member;
 pub use native::end_process;
 pub use probe::KafkaProbe;
+pub use settings::check_properties;
 pub use txn_producer::KafkaProducer;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rdkafka::ClientConfig;
 
 use super::closing::CLOSING;
-use super::native::{Client, Error, Kind, Tokens};
+use super::native::{Client, Error, Kind, Tokens, parse_settings};
 use super::oauth;
 use crate::plan::Plan;
 use crate::plan::sink::Acks;
@@ -43,9 +43,17 @@ fn client(plan: &Plan, kind: Kind, tuning: &[(&str, &str)], fixed: &[(&str, &str
     plan.settings.security.properties().into_iter().for_each(|(name, value)| _ = settings.set(name, value));
     let source = plan.settings.security.token_source().cloned();
     let tokens = source.map(|source| Box::new(move || oauth::token(&source).map_err(|why| why.to_string())) as Tokens);
-    Client::new(kind, &settings, tokens).map_err(|why| {
-        Fault::Fatal(Failure::Usage(format!("the Kafka client cannot be set up: {why}\n  fix: look at [kafka]")))
-    })
+    Client::new(kind, &settings, tokens).map_err(|why| Fault::Fatal(unusable(&why)))
+}
+
+fn unusable(why: &str) -> Failure {
+    Failure::Usage(format!("the Kafka client cannot be set up: {why}\n  fix: look at [kafka]"))
+}
+
+/// Checks that librdkafka takes each of `[kafka.properties]`. It makes no client.
+pub fn check_properties(plan: &Plan) -> Result<(), Failure> {
+    let properties = plan.settings.properties.iter().map(|(name, value)| (name.clone(), value.clone()));
+    parse_settings(&properties.collect()).map(drop).map_err(|why| unusable(&why))
 }
 
 const NO_AUTO_COMMIT: [(&str, &str); 2] = [("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")];

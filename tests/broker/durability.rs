@@ -77,8 +77,10 @@ fn a_setting_that_librdkafka_refuses_is_named_without_its_value() {
     for (name, complaint) in [("no.such.setting", "has no setting"), ("linger.ms", "does not take this value")] {
         let pipeline =
             Pipeline::new(kafka, &body("in", "out", &format!("kafka.properties = {{ {name:?} = \"hunter2\" }}")));
-        let stderr = pipeline.run(&[]).expect_exit(2).stderr();
-        assert!(stderr.contains(complaint) && stderr.contains(name) && !stderr.contains("hunter2"), "{stderr}");
+        for command in ["check", "run"] {
+            let stderr = pipeline.semel(&[command], &[], &[]).expect_exit(2).stderr();
+            assert!(stderr.contains(complaint) && stderr.contains(name) && !stderr.contains("hunter2"), "{stderr}");
+        }
     }
 }
 
@@ -128,8 +130,8 @@ fn a_running_pipeline_waits_for_its_broker_and_still_obeys_sigterm() {
     assert_eq!(kafka.read_json(&output), [1, 2]);
 
     kafka.delete_topic(&input);
-    patient.wait_for_log(&format!("topic {input} does not exist"));
-    assert_stops_in_time(&mut patient);
+    let stderr = patient.expect_exit(3).stderr();
+    assert!(stderr.contains(&format!("topic {input} was deleted")), "{stderr}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
+use rdkafka::config::NativeClientConfig;
 use rdkafka::error::KafkaError;
 
 use super::{
@@ -128,16 +129,21 @@ unsafe extern "C" fn destroy(client: *mut sys::rd_kafka_t) {
     }
 }
 
+/// The error names a setting, and never its value.
+pub fn parse_settings(settings: &ClientConfig) -> Result<NativeClientConfig, String> {
+    settings.create_native_config().map_err(|error| match error {
+        KafkaError::ClientConfig(sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_UNKNOWN, _, name, _) => {
+            format!("librdkafka has no setting {name:?}")
+        }
+        KafkaError::ClientConfig(_, _, name, _) => format!("librdkafka does not take this value for {name:?}"),
+        _ => "a setting holds a NUL".into(),
+    })
+}
+
 impl Client {
     /// The error never shows a setting's value, which may be a secret.
     pub fn new(kind: Kind, settings: &ClientConfig, tokens: Option<Tokens>) -> Result<Arc<Self>, String> {
-        let settings = settings.create_native_config().map_err(|error| match error {
-            KafkaError::ClientConfig(sys::rd_kafka_conf_res_t::RD_KAFKA_CONF_UNKNOWN, _, name, _) => {
-                format!("librdkafka has no setting {name:?}")
-            }
-            KafkaError::ClientConfig(_, _, name, _) => format!("librdkafka does not take this value for {name:?}"),
-            _ => "a setting holds a NUL".into(),
-        })?;
+        let settings = parse_settings(settings)?;
         let callbacks = Box::new(CallbackState { tokens, ..CallbackState::default() });
         let (role, events) = match kind {
             Kind::Consumer => (sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, 0),

@@ -23,7 +23,7 @@ use rdkafka::bindings as sys;
 pub use rdkafka::error::RDKafkaErrorCode as Code;
 
 pub use admin::{Config, GroupDescription, Isolation, NO_TOPIC_ID, NewTopic};
-pub use client::{Client, Kind, PartitionMetadata, Topic};
+pub use client::{Client, Kind, PartitionMetadata, Topic, parse_settings};
 pub use consume::{FetchQueue, ReadControl};
 pub use group::{Generation, Group, Rebalance};
 pub use list::PartitionOffset;
