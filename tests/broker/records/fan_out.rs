@@ -116,3 +116,25 @@ fn nested_explodes_between_shuffles_that_skip_their_topics() {
         steps.last = { type = 'trailing', input = 'ys', size = '1s', group_by = ['x'], aggregate.seen = 'count(*)' }";
     check(steps, (0..records).map(record), &format!("x * {} + seen - 1", records * ways), records * ways * ways);
 }
+
+#[test]
+fn a_step_is_not_edited_in_the_middle_of_a_record() {
+    let kafka = Kafka::shared();
+    let (input, output) = (kafka.topic("in", 1), kafka.topic("out", 1));
+    kafka.produce(&input, [json!({"pad": "x".repeat(30_000), "items": Vec::from_iter(0..5_000)})]);
+    let body = |step: &str| {
+        format!(
+            "runtime.transaction_timeout = '2m'
+             sources.in.topic = '{input}'
+             steps.each = {{ input = 'in', {step} }}
+             sinks.out = {{ type = 'kafka', input = 'each', topic = '{output}' }}"
+        )
+    };
+    let pipeline = Pipeline::new(kafka, &body("type = 'explode', array = 'items', as = 'item'"));
+    assert!(run(&pipeline, "cached:3").0, "the run was not killed");
+    pipeline.rewrite(kafka, &body("type = 'filter', where = 'pad IS NULL'"));
+    let mut check = pipeline.semel(&["check"], &["--connect"], &[]);
+    check.wait(PATIENCE);
+    assert!(check.stderr().contains("a step is in the middle of a record"), "{}", check.stderr());
+    kafka.delete_topic(&output);
+}

@@ -168,3 +168,26 @@ fn a_fault_that_repeats_at_one_offset_is_named_with_its_task() {
     assert!(has("2") && !semel.stderr().contains("in/1 is stuck"));
     wait_for_status(&pipeline, "Progress: Caught up");
 }
+
+#[test]
+fn a_release_ends_for_a_task_whose_records_skip_their_shuffle_topic() {
+    let kafka = Kafka::shared();
+    let (topic, output) = (kafka.topic("in", 1), unique("out"));
+    kafka.create_topic(&output, 1, &[("message.timestamp.before.max.ms", "1000")]);
+    let rest = format!(
+        "[steps.once]\ntype = 'dedup'\ninput = 'in'\nid = 'n'\nretention = '1d'\n\
+         [sinks.out]\ntype = 'kafka'\ninput = 'once'\ntopic = '{output}'\ntimestamp = \"event_time() - interval '2 days'\""
+    );
+    let pipeline = pipeline(kafka, &topic, &rest);
+    kafka.produce(&topic, numbered(0..100, 1));
+    let _semel = pipeline.run(&["--workers", "1"]);
+    wait_for_status(&pipeline, "Held (critical)");
+    dead_letters(&pipeline, "release");
+    kafka.read_at_least(&pipeline.dead_letter_topic(), 100);
+    kafka.produce(&topic, numbered(100..101, 1));
+    kafka.read_at_least(&pipeline.dead_letter_topic(), 101);
+
+    kafka.produce(&topic, numbered(101..300, 1));
+    wait_for_status(&pipeline, "Held (critical)");
+    assert!(kafka.read(&pipeline.dead_letter_topic()).len() < 120, "the second outage was still released");
+}

@@ -139,7 +139,9 @@ fn a_large_batch_loses_no_row_between_its_blocks() {
     // One record becomes all the rows, so that they are in one commit. A stretch of them never reaches the server.
     let is_undated = |n: &i64| (8_000..16_500).contains(n);
     let row = |n: i64| if is_undated(&n) { json!([n, "never"]) } else { json!([n, 0]) };
-    kafka.produce(&topic, [json!({ "all": (0..22_000).map(row).collect::<Vec<_>>() })]);
+    // A sink's transactions start small, so wide rows go first to make them grow.
+    let wide = json!({ "pad": "x".repeat(50_000), "all": (-400..0).map(row).collect::<Vec<_>>() });
+    kafka.produce(&topic, [wide, json!({ "all": (0..22_000).map(row).collect::<Vec<_>>() })]);
     let sink = postgres_sink(postgres, &table, "two_phase").replace("'in'", "'rows'");
     let rest = format!(
         "transaction_timeout = '2m'\n{sink}columns = {{ n = 'row[0]', at = 'row[1]' }}\n\
@@ -148,9 +150,9 @@ fn a_large_batch_loses_no_row_between_its_blocks() {
     let pipeline = pipeline(kafka, &topic, &rest);
     pipeline.run(&["--until-end"]).expect_exit(0);
 
-    let good: Vec<_> = (0..22_000).filter(|n| !is_undated(n) && n % 7_001 != 7_000).map(|n| n.to_string()).collect();
+    let good: Vec<_> = (-400..22_000).filter(|n| !is_undated(n) && n % 7_001 != 7_000).map(|n| n.to_string()).collect();
     assert_eq!(rows(postgres, &format!("select n from {table} order by n")), good);
-    assert_eq!(refused(kafka, &pipeline, &table).len(), 22_000 - good.len());
+    assert_eq!(refused(kafka, &pipeline, &table).len(), 22_400 - good.len());
 }
 
 #[test]
