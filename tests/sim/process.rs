@@ -51,6 +51,18 @@ impl Process {
         });
         let snapshot = OffsetsSnapshot { tasks: tasks.collect(), taken: broker.now };
         self.shared.update(|directives| (directives.run, directives.snapshot) = (run.cloned(), snapshot));
+        self.release_holds(scene);
         self.finish.judge(&scene.plan, &scene.layout, &self.shared).is_some()
+    }
+
+    /// Does what an operator would. The fakes refuse only bad records, so every hold is a run of them.
+    fn release_holds(&self, scene: &Scene) {
+        let blocked = self.shared.reports.all().into_values().flat_map(|report| report.blocked);
+        for (task, _) in blocked.filter(|(_, blocked)| blocked.held_by.is_some()) {
+            self.shared.update(|directives| {
+                let end = directives.snapshot.tasks[&task].end;
+                directives.released.extend(&scene.plan, &[(task, end)]);
+            });
+        }
     }
 }
