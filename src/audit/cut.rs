@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::topics;
 use crate::daemon::start::with_retries;
 use crate::engine::counts::Counts;
-use crate::engine::{Progress, TaskId};
+use crate::engine::{ResumePoint, TaskId};
 use crate::kafka::Cluster;
 use crate::kafka::cluster::{ClusterMetadata, Isolation, TopicPartition};
 use crate::model::event_time::Watermark;
@@ -24,7 +24,7 @@ const TAIL: i64 = 16;
 
 /// Each task's committed progress. A task that has never run is not here.
 #[derive(Clone, Default)]
-pub struct Cut(pub BTreeMap<TaskId, Progress>);
+pub struct Cut(pub BTreeMap<TaskId, ResumePoint>);
 
 impl Cut {
     /// The counts of `sources.NAME`, `steps.NAME` or `sinks.NAME`, over all tasks.

@@ -15,6 +15,7 @@ use crate::daemon::Progress;
 use crate::daemon::start::with_retries;
 use crate::engine::limits::Limits;
 use crate::engine::{Layout, Tables, Task, TaskId};
+use crate::format::decode::MissingSchema;
 use crate::kafka::Cluster;
 use crate::model::event_time::{WallTime, Watermark};
 use crate::offline::Offline;
@@ -90,8 +91,8 @@ impl Recompute<'_> {
                 records[task.stage] += 1;
                 done += (offset + 1 - std::mem::replace(&mut starts[index], offset + 1)) as u64;
                 unweighed += record.size() + 64;
-                while let Err(failure) = offline.feed(task, record, &mut out) {
-                    self.fetch_schema(&mut offline)?.then_some(()).ok_or(failure)?;
+                while let Some(schema) = offline.offer(task, record, &mut out)? {
+                    self.fetch_schema(schema, &mut offline)?;
                 }
                 if unweighed > STEP_BYTES {
                     unweighed = 0;
@@ -136,9 +137,8 @@ impl Recompute<'_> {
             let ranges = places.iter().copied().zip(with_retries(|| self.cluster.bounds(&places))?).collect();
             let mut count = 0;
             topics::read(self.cluster, ranges, |_, record| {
-                offline.load_table(source, record);
-                while self.fetch_schema(&mut offline)? {
-                    offline.load_table(source, record);
+                while let Some(schema) = offline.load_table(source, record) {
+                    self.fetch_schema(schema, &mut offline)?;
                 }
                 count += 1;
                 if count % 4_096 == 0 { self.fit_memory(&mut offline) } else { Ok(()) }
@@ -147,10 +147,8 @@ impl Recompute<'_> {
         Ok(offline)
     }
 
-    /// Says whether the last record lacked a schema, so that it must be given again.
-    fn fetch_schema(&self, offline: &mut Offline<'_>) -> Result<bool, Failure> {
-        Ok(offline.env.schemas.wanted.is_some()
-            && with_retries(|| schemas::fetch(self.registry, &mut offline.env.schemas))?)
+    fn fetch_schema(&self, schema: MissingSchema, offline: &mut Offline<'_>) -> Result<(), Failure> {
+        with_retries(|| schemas::fetch(self.registry, schema, &mut offline.env.schemas))
     }
 
     /// Spills the largest stores until the rest fit. No store may have uncommitted changes.

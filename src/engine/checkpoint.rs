@@ -9,9 +9,9 @@ use super::layout::{Layout, Position, TaskId};
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notices;
 
-/// All that a task knows beside its stores.
+/// Where a task resumes: all that it knows beside its stores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
+pub struct ResumePoint {
     pub next: Position,
     pub watermark: Watermark,
     /// The watermark of each task of each upstream stage.
@@ -28,7 +28,7 @@ pub struct Progress {
     pub notices: Notices,
 }
 
-impl Progress {
+impl ResumePoint {
     /// That of a task that has never run.
     pub fn first(layout: &Layout, id: TaskId, offset: i64) -> Self {
         let catching_up = layout.first_widths.get(id.stage).is_some_and(|&width| id.partition >= width);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::backlog::{Deferred, Queue};
-use super::checkpoint::Progress;
+use super::checkpoint::ResumePoint;
 use super::component::Component;
 use super::env::Env;
 use super::kafka_sink::Encoder;
@@ -35,7 +35,7 @@ impl<'p> Graph<'p> {
         plan: &'p Plan,
         layout: &Layout,
         id: TaskId,
-        progress: &Progress,
+        progress: &ResumePoint,
         stores: &mut BTreeMap<String, Store>,
     ) -> Self {
         let stage = &plan.stages[id.stage];

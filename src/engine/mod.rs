@@ -24,9 +24,9 @@ mod source;
 mod tables;
 mod task;
 
-pub use checkpoint::Progress;
+pub use checkpoint::ResumePoint;
 pub use env::Env;
 pub use layout::{Layout, Position, TaskId};
 pub use shuffle::has_records;
 pub use tables::Tables;
-pub use task::Task;
+pub use task::{Progress, Task};

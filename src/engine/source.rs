@@ -2,7 +2,7 @@
 
 use super::dead_letter::Reason;
 use crate::expr::Row;
-use crate::format::decode::{Decoder, Decoding, Schemas, Undecoded, behind_prefix};
+use crate::format::decode::{Decoder, Decoding, MissingSchema, Schemas, Undecoded, behind_prefix};
 use crate::format::fields::{Fields, Slots};
 use crate::format::{self, DecodeError};
 use crate::model::event_time::{EventTime, WallTime, Watermark};
@@ -19,8 +19,7 @@ pub struct Timing {
 /// Why a message gave no record.
 pub enum Unread {
     Bad(Reason, String),
-    /// The message must be given again, once the driver has the schema in [`Schemas::wanted`].
-    SchemaWanted,
+    NeedsSchema(MissingSchema),
 }
 
 /// Holds the JSON of a key and of a value that have a schema.
@@ -55,7 +54,7 @@ pub fn read<'a>(
     };
     decode(decoders).map_err(|undecoded| match undecoded {
         Undecoded::Bad(error) => Unread::Bad(Reason::Decode, error),
-        Undecoded::SchemaWanted => Unread::SchemaWanted,
+        Undecoded::NeedsSchema(schema) => Unread::NeedsSchema(schema),
     })?;
     match event_time(source, Row { record, slots }, now) {
         Ok((time, assumed_zone)) => {

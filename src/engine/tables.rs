@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::source::{self, Decoders};
+use super::source::{self, Decoders, Unread};
 use crate::expr::Row;
-use crate::format::decode::Schemas;
+use crate::format::decode::{MissingSchema, Schemas};
 use crate::format::fields::Slots;
 use crate::model::event_time::WallTime;
 use crate::model::record::Record;
@@ -27,6 +27,13 @@ pub(super) fn lookups(plan: &Plan, source: SourceId) -> impl Iterator<Item = (St
     readers.map(|(id, step)| (id, step.downcast().expect("only a lookup has a table")))
 }
 
+fn is_row<T>(read: Result<T, Unread>) -> Result<bool, MissingSchema> {
+    match read {
+        Err(Unread::NeedsSchema(schema)) => Err(schema),
+        read => Ok(read.is_ok()),
+    }
+}
+
 impl Tables {
     /// The sources that are tables.
     pub fn sources(plan: &Plan) -> impl Iterator<Item = SourceId> {
@@ -41,20 +48,26 @@ impl Tables {
     }
 
     /// Takes in a message from a table's topic. A bad one is left to that source's own task to set aside, once.
-    /// If this leaves a schema wanted, the message must be given again.
-    pub fn load(&mut self, plan: &Plan, source: SourceId, message: Record<'_>, schemas: &mut Schemas, now: WallTime) {
+    pub fn load(
+        &mut self,
+        plan: &Plan,
+        source: SourceId,
+        message: Record<'_>,
+        schemas: &mut Schemas,
+        now: WallTime,
+    ) -> Result<(), MissingSchema> {
         let (mut record, buffers) = (message, (&mut self.decoders, &mut self.slots));
-        if source::read((&plan.sources[source], &plan.fields), &mut record, buffers, schemas, now).is_ok() {
+        if is_row(source::read((&plan.sources[source], &plan.fields), &mut record, buffers, schemas, now))? {
             for (step, lookup) in lookups(plan, source) {
                 let table = self.by_step.entry(step).or_default();
                 table.load(lookup, Row { record: &record, slots: &self.slots });
                 table.store.discard_changes();
             }
         }
+        Ok(())
     }
 
-    /// The keys under which the lookups keep a message from a table's topic, packed. `None` if no lookup would keep
-    /// it, or if this leaves a schema wanted.
+    /// The keys under which the lookups keep a message from a table's topic, packed. `None` if no lookup would keep it.
     pub fn keys_of(
         &mut self,
         plan: &Plan,
@@ -62,14 +75,16 @@ impl Tables {
         message: Record<'_>,
         schemas: &mut Schemas,
         now: WallTime,
-    ) -> Option<Vec<u8>> {
+    ) -> Result<Option<Vec<u8>>, MissingSchema> {
         let (mut record, buffers) = (message, (&mut self.decoders, &mut self.slots));
-        source::read((&plan.sources[source], &plan.fields), &mut record, buffers, schemas, now).ok()?;
+        if !is_row(source::read((&plan.sources[source], &plan.fields), &mut record, buffers, schemas, now))? {
+            return Ok(None);
+        }
         let (row, mut keys) = (Row { record: &record, slots: &self.slots }, Vec::new());
         for key in lookups(plan, source).filter_map(|(_, lookup)| table_key(lookup, row).ok()?) {
             keys.put_bytes(&key);
         }
-        (!keys.is_empty() || record.value.is_none()).then_some(keys)
+        Ok((!keys.is_empty() || record.value.is_none()).then_some(keys))
     }
 
     pub fn stores(&mut self) -> impl Iterator<Item = &mut Store> {

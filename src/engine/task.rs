@@ -5,8 +5,8 @@ mod operate;
 use std::collections::BTreeMap;
 
 use super::backlog::{self, Backlog, Work};
-use super::batch::Stop;
-use super::checkpoint::Progress;
+use super::batch::{Batch, Stop};
+use super::checkpoint::ResumePoint;
 use super::dead_letter::Reason;
 use super::env::Env;
 use super::graph::Graph;
@@ -18,6 +18,7 @@ use super::shuffle_receiver::{self, ShuffleReceiver};
 use super::source::{self, Decoders, Unread};
 use super::tables;
 use crate::expr::Row;
+use crate::format::decode::MissingSchema;
 use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
 use crate::model::notice::{Notice, Notices};
@@ -32,6 +33,31 @@ use crate::steps::spec::Produces;
 
 /// How many entries of a shuffle message are decoded before the first is processed.
 const LOOKAHEAD: usize = 32;
+
+/// What a task made of its input, and so what its driver does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The transaction has room for more.
+    Done,
+    /// The input was taken, and the transaction must be committed before the next.
+    OutputFull,
+    /// The input was not taken.
+    NeedsSchema(MissingSchema),
+    /// The batch must not be committed. Its [`Stop`] says why.
+    Halted,
+}
+
+impl Progress {
+    #[inline]
+    pub fn new(taken: Result<(), MissingSchema>, batch: &Batch) -> Self {
+        match taken {
+            Err(schema) => Self::NeedsSchema(schema),
+            Ok(()) if !batch.is_full() => Self::Done,
+            Ok(()) if batch.stop.is_some() => Self::Halted,
+            Ok(()) => Self::OutputFull,
+        }
+    }
+}
 
 enum Input<'p> {
     Source { source: &'p Source, decoders: Box<Decoders>, slots: Slots, tables: Vec<&'p Lookup>, noticed: Noticed },
@@ -85,7 +111,7 @@ impl<'p> Task<'p> {
         plan: &'p Plan,
         layout: &Layout,
         id: TaskId,
-        progress: &Progress,
+        progress: &ResumePoint,
         mut stores: BTreeMap<String, Store>,
     ) -> Self {
         let mut watermark = progress.watermark;
@@ -134,28 +160,34 @@ impl<'p> Task<'p> {
     }
 
     /// Processes the next message of the task's partition. Its time, watermark and formats need not be set.
-    /// If this leaves a schema wanted in `env`, the message was not taken, and must be given again.
     #[inline]
-    pub fn process(&mut self, message: Record<'_>, env: &mut Env) {
+    pub fn process(&mut self, message: Record<'_>, env: &mut Env) -> Progress {
+        Progress::new(self.read(message, env), &env.batch)
+    }
+
+    #[inline]
+    fn read(&mut self, message: Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         let offset = message.origin.offset;
         if offset < self.next.offset {
-            return;
+            return Ok(());
         }
         self.finish_backlog(env);
         self.skip_to(offset);
         if self.is_stopped() {
-            return;
+            return Ok(());
         }
         env.batch.rows.at = (self.id, self.next);
         match self.input {
             Input::Source { .. } => {
-                if self.read_source(message, env) && !self.note_halt(env) {
+                self.read_source(message, env)?;
+                if !self.note_halt(env) {
                     self.next = Position { offset: offset + 1, entry: 0 };
                 }
             }
             Input::Shuffle(_) => self.read_from_topic(message.value.unwrap_or_default(), offset + 1, env),
         }
         self.keep_deferred(env);
+        Ok(())
     }
 
     /// Processes a shuffle message that has skipped the topic, and so has no offset.
@@ -248,21 +280,20 @@ impl<'p> Task<'p> {
         }
     }
 
-    /// Says whether the message was taken.
     #[inline]
-    fn read_source(&mut self, message: Record<'_>, env: &mut Env) -> bool {
-        let Input::Source { source, decoders, slots, tables, noticed } = &mut self.input else { return true };
+    fn read_source(&mut self, message: Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
+        let Input::Source { source, decoders, slots, tables, noticed } = &mut self.input else { return Ok(()) };
         let (_, mut out) = self.graph.at(0, env);
         let mut record = Record { watermark: self.watermark, ..message };
         let (schemas, now) = (&mut out.env.schemas, out.env.now);
         let outcome = source::read((source, &self.plan.fields), &mut record, (decoders, slots), schemas, now);
-        out.component.counts.taken += u64::from(!matches!(outcome, Err(Unread::SchemaWanted)));
+        out.component.counts.taken += u64::from(!matches!(outcome, Err(Unread::NeedsSchema(_))));
         let timing = match outcome {
             Ok(timing) => timing,
-            Err(Unread::SchemaWanted) => return false,
+            Err(Unread::NeedsSchema(schema)) => return Err(schema),
             Err(Unread::Bad(reason, error)) => {
                 out.component.set_aside(&record, reason, &error, out.env);
-                return true;
+                return Ok(());
             }
         };
         if timing.assumed_utc && !std::mem::replace(&mut noticed.assumed_utc, true) {
@@ -286,7 +317,7 @@ impl<'p> Task<'p> {
         }
         out.pass(row);
         self.raise_inside(timing.watermark, env);
-        true
+        Ok(())
     }
 
     /// Says whether it got to the end of the message.
@@ -526,7 +557,7 @@ impl<'p> Task<'p> {
         }
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> ResumePoint {
         let upstream = match &self.input {
             Input::Source { .. } => BTreeMap::new(),
             Input::Shuffle(receiver) => receiver.upstream_watermarks(),
@@ -537,7 +568,7 @@ impl<'p> Task<'p> {
             notices.add(&node.component.id, node.component.notices.iter().cloned());
         }
         let (next, watermark, catching_up) = (self.next, self.watermark, self.catching_up);
-        Progress { next, watermark, upstream, catching_up, counts, backlog: !self.backlog.queue.is_empty(), notices }
+        ResumePoint { next, watermark, upstream, catching_up, counts, backlog: !self.backlog.queue.is_empty(), notices }
     }
 
     pub fn stores(&mut self) -> impl Iterator<Item = (&'p str, &mut Store)> {

@@ -59,8 +59,6 @@ pub enum SchemaRefusal {
 pub struct Schemas {
     /// With whether a record has used the answer.
     answers: HashMap<u32, (Answer, bool)>,
-    /// Set when a record was not taken for the lack of this schema. It must be given again.
-    pub wanted: Option<u32>,
     /// Set when the registry's answer made a record bad. Whoever sets the record aside takes it.
     pub refusal: Option<SchemaRefusal>,
 }
@@ -68,7 +66,6 @@ pub struct Schemas {
 impl Schemas {
     pub fn learn(&mut self, id: u32, answer: Answer) {
         self.answers.insert(id, (answer, false));
-        self.wanted = None;
     }
 
     /// Drops each refusal that has served the record that it was fetched for, so that the id is asked for again.
@@ -77,10 +74,13 @@ impl Schemas {
     }
 }
 
+/// A record was not taken for lack of the schema with this id. It must be given again once [`Schemas`] has that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MissingSchema(pub u32);
+
 pub enum Undecoded {
     Bad(String),
-    /// See [`Schemas::wanted`].
-    SchemaWanted,
+    NeedsSchema(MissingSchema),
 }
 
 /// The buffers for one of a task's two parts of a record.
@@ -146,10 +146,7 @@ fn by_id(language: Language, bytes: &[u8], schemas: &mut Schemas, out: &mut Vec<
             (*used, schemas.refusal) = (true, Some(SchemaRefusal::Uncompilable));
             return bad(format!("the schema id {id} {why}"));
         }
-        None => {
-            schemas.wanted = Some(id);
-            return Err(Undecoded::SchemaWanted);
-        }
+        None => return Err(Undecoded::NeedsSchema(MissingSchema(id))),
     };
     let (mut body, found) = (Reader(body), schema.language());
     let message = match schema {

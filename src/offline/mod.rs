@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use crate::engine::batch::{Batch, Message, Stop, Topic};
 use crate::engine::limits::Limits;
 use crate::engine::rows::SinkRow;
-use crate::engine::{Env, Layout, Progress, Tables, Task, TaskId};
+use crate::engine::{Env, Layout, Progress, ResumePoint, Tables, Task, TaskId};
+use crate::format::decode::MissingSchema;
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::record::{Origin, Record};
 use crate::model::sizes::Sizes;
@@ -62,7 +63,7 @@ impl<'p> Offline<'p> {
         };
         let start = |id: TaskId| {
             let stores = Task::store_names(plan, id.stage).into_iter().map(|(name, _)| (name.into(), store()));
-            let mut task = Task::new(plan, &layout, id, &Progress::first(&layout, id, 0), stores.collect());
+            let mut task = Task::new(plan, &layout, id, &ResumePoint::first(&layout, id, 0), stores.collect());
             task.resume(&mut env);
             (id, task)
         };
@@ -71,22 +72,34 @@ impl<'p> Offline<'p> {
     }
 
     /// Adds a row to the lookup tables that a source feeds. The source's own task must be fed it too.
-    pub fn load_table(&mut self, source: SourceId, record: Record<'_>) {
-        self.env.tables.load(self.plan, source, record, &mut self.env.schemas, self.env.now);
+    pub fn load_table(&mut self, source: SourceId, record: Record<'_>) -> Option<MissingSchema> {
+        self.env.tables.load(self.plan, source, record, &mut self.env.schemas, self.env.now).err()
     }
 
     pub fn watermark(&self, task: TaskId) -> Watermark {
         self.tasks[&task].watermark()
     }
 
-    /// Gives a source's task its next record.
+    /// Gives a source's task its next record, unless that needs a schema from a registry.
+    #[inline]
+    pub fn offer(
+        &mut self,
+        task: TaskId,
+        record: Record<'_>,
+        results: &mut dyn Results,
+    ) -> Result<Option<MissingSchema>, Failure> {
+        match self.tasks.get_mut(&task).expect("a task of this layout").process(record, &mut self.env) {
+            Progress::Done => Ok(None),
+            Progress::OutputFull | Progress::Halted => self.commit(results).map(|()| None),
+            Progress::NeedsSchema(schema) => Ok(Some(schema)),
+        }
+    }
+
+    /// As [`Self::offer`], for a driver that has no registry.
     #[inline]
     pub fn feed(&mut self, task: TaskId, record: Record<'_>, results: &mut dyn Results) -> Result<(), Failure> {
-        self.tasks.get_mut(&task).expect("a task of this layout").process(record, &mut self.env);
-        if let Some(id) = self.env.schemas.wanted {
-            return Err(Failure::Failed(format!("a record needs the schema id {id}, and no registry is at hand")));
-        }
-        if self.env.batch.is_full() { self.commit(results) } else { Ok(()) }
+        let Some(MissingSchema(id)) = self.offer(task, record, results)? else { return Ok(()) };
+        Err(Failure::Failed(format!("a record needs the schema id {id}, and no registry is at hand")))
     }
 
     /// Raises a source task's watermark. With [`Watermark::END`], its partition has no more records.

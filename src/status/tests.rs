@@ -7,7 +7,7 @@ use super::process::Process;
 use super::trend::Trend;
 use super::words::{number, span};
 use super::{Snapshot, metrics, text};
-use crate::engine::{Position, Progress, TaskId};
+use crate::engine::{Position, ResumePoint, TaskId};
 use crate::model::event_time::{WallTime, Watermark};
 use crate::plan::{Plan, from_text};
 use crate::worker::checkpoint::{Blocked, Checkpoint, OffsetMetadata};
@@ -42,7 +42,7 @@ fn running(plan: &Plan, taken: i64, tasks: &[(usize, i64, i64, i64)]) -> Facts {
             offsets: Some(offsets),
             open_since: None,
         });
-        let mut checkpoint = Checkpoint::first(0, "", Progress::default());
+        let mut checkpoint = Checkpoint::first(0, "", ResumePoint::default());
         checkpoint.due.extend((index + 1 == tasks.len()).then(|| ("w".into(), 60_000)));
         let (committed, checkpoint) =
             (Some((next, OffsetMetadata::new(Watermark(watermark)))), Some((checkpoint, WallTime(0))));

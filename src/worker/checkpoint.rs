@@ -11,7 +11,7 @@ use super::replay::Replayed;
 use super::sink::Handle;
 pub use super::state_key::Key;
 use super::surge::Surges;
-use crate::engine::Progress;
+use crate::engine::ResumePoint;
 use crate::model::event_time::Watermark;
 use crate::state::changelog::Chain;
 
@@ -40,7 +40,7 @@ pub struct Checkpoint {
     #[serde(default)]
     pub number: u64,
     pub epoch: u64,
-    pub progress: Progress,
+    pub progress: ResumePoint,
     pub stores: BTreeMap<String, StoreRecord>,
     /// By the name of the sink.
     pub handles: BTreeMap<String, Vec<Handle>>,
@@ -66,12 +66,12 @@ pub struct StoreRecord {
 }
 
 impl Checkpoint {
-    pub fn first(life: u64, topic: &str, progress: Progress) -> Self {
+    pub fn first(life: u64, topic: &str, progress: ResumePoint) -> Self {
         Self { version: VERSION, life, topic: topic.into(), progress, ..Self::default() }
     }
 
     /// Gives the progress that it replaces.
-    pub fn replace_progress(&mut self, progress: Progress) -> Progress {
+    pub fn replace_progress(&mut self, progress: ResumePoint) -> ResumePoint {
         self.version = if progress.backlog { VERSION_WITH_BACKLOG } else { VERSION };
         std::mem::replace(&mut self.progress, progress)
     }

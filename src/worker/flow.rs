@@ -36,7 +36,7 @@ impl<'p> FlowControl<'p> {
         if self.cx.clock.ticks() >= self.aligned_at + ALIGNMENT_INTERVAL {
             self.align_sources(directives, work);
         }
-        let Workload { open, tasks, local_shuffle, blocks } = work;
+        let Workload { open, tasks, local_shuffle, blocks, .. } = work;
         let ends_time = directives.run.as_ref().is_some_and(|run| run.drain) && blocks.halted().is_none();
         // Later stages go first, so that a large fan-out does not take all the room from the tasks that read it.
         for task in tasks.running_mut().rev() {

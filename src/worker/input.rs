@@ -9,8 +9,9 @@ use super::memory;
 use super::ports::{Event, Feed, Fetcher};
 use super::schemas::{self, Registry};
 use super::tables::LookupTables;
-use super::transaction::{Enlisted, Open, Workload};
-use crate::engine::{Task, TaskId};
+use super::transaction::{Enlisted, Workload};
+use crate::engine::{Progress, Task, TaskId};
+use crate::format::decode::MissingSchema;
 
 /// Messages are handed to the producer in steps of about this size, while they are still in the processor's cache.
 const SEND_BYTES: usize = 256 << 10;
@@ -36,7 +37,7 @@ pub struct Input<'p> {
 struct Untaken {
     feed: Feed,
     offset: i64,
-    schema: u32,
+    schema: MissingSchema,
 }
 
 impl<'p> Input<'p> {
@@ -59,32 +60,32 @@ impl<'p> Input<'p> {
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
         self.was_busy = false;
-        if work.open.batch().is_full() || work.open.caches().1.wanted.is_some() {
+        if work.open.batch().is_full() || work.awaited_schema.is_some() {
             return Ok(());
         }
         let (ticks, enough, mut loaded, mut untaken) =
             (self.cx.clock.ticks(), if singly { 1 } else { SEND_BYTES }, 0, Vec::new());
         let outcome = fetcher.read(wait, |feed, event| {
             self.was_busy = true;
-            loaded += self.give(feed, event, ticks, work);
-            if let (Some(_), Event::Message(message)) = (work.open.caches().1.wanted, event) {
-                while schemas::fetch(self.registry, work.open.caches().1) == Ok(true) {
-                    loaded += self.give(feed, event, ticks, work);
+            let progress = self.give(feed, event, ticks, work, &mut loaded);
+            if let (Progress::NeedsSchema(mut schema), Event::Message(message)) = (progress, event) {
+                while schemas::fetch(self.registry, schema, work.open.caches().1).is_ok() {
+                    match self.give(feed, event, ticks, work, &mut loaded) {
+                        Progress::NeedsSchema(another) => schema = another,
+                        // The registry took time, so a commit may be due.
+                        _ => return false,
+                    }
                 }
-                let offset = message.origin.offset;
                 // Tables and inputs are read in turn, so one read can leave a message of each.
-                untaken.extend(work.open.caches().1.wanted.take().map(|schema| Untaken { feed, offset, schema }));
-                // The registry took time, so a commit may be due.
-                return false;
+                untaken.push(Untaken { feed, offset: message.origin.offset, schema });
             }
-            let batch = work.open.batch();
-            !batch.is_full() && batch.waiting_bytes() < enough && loaded < RESTORE_BYTES
+            progress == Progress::Done && work.open.batch().waiting_bytes() < enough && loaded < RESTORE_BYTES
         });
         if let Err(fault @ Fault::Abort(_)) = outcome {
             // The fetcher may have stopped following a table.
             return Err(self.tables.invalidate(fault));
         }
-        self.read_again(untaken, &mut work.open, fetcher)?;
+        self.read_again(untaken, work, fetcher)?;
         if loaded > 0 {
             self.tables.check_for_gap()?;
             for (_, restore) in work.tasks.restores_mut().filter(|(_, restore)| restore.has_unsaved()) {
@@ -95,20 +96,28 @@ impl<'p> Input<'p> {
         outcome
     }
 
-    /// Returns about how many bytes the event added to state that is being loaded.
+    /// Adds to `loaded` about how many bytes the event added to state that is being loaded.
     #[inline]
-    fn give(&mut self, feed: Feed, event: Event<'_>, ticks: i64, work: &mut Workload<'p>) -> usize {
-        match feed {
-            Feed::Input(id) => {
-                give_to_task(id, event, ticks, work);
-                0
+    fn give(
+        &mut self,
+        feed: Feed,
+        event: Event<'_>,
+        ticks: i64,
+        work: &mut Workload<'p>,
+        loaded: &mut usize,
+    ) -> Progress {
+        let taken = match feed {
+            Feed::Input(id) => return give_to_task(id, event, ticks, work),
+            Feed::State(id) => {
+                *loaded += work.tasks.get_restore_mut(id).map_or(0, |restore| restore.take(event));
+                Ok(())
             }
-            Feed::State(id) => work.tasks.get_restore_mut(id).map_or(0, |restore| restore.take(event)),
             Feed::Table(_) | Feed::TableCopy(_) => {
-                self.tables.take(feed, event, &mut work.open);
-                1
+                *loaded += 1;
+                self.tables.take(feed, event, &mut work.open)
             }
-        }
+        };
+        Progress::new(taken, work.open.batch())
     }
 
     /// Lets the tasks that keep no state start on the next transaction while the last one commits. What they make
@@ -122,32 +131,31 @@ impl<'p> Input<'p> {
         let plan = self.cx.pipeline.plan;
         let ids = work.tasks.running_mut().map(|task| task.id());
         let feeds: Vec<_> = ids.filter(|id| Task::store_names(plan, id.stage).is_empty()).map(Feed::Input).collect();
-        if feeds.is_empty() || !self.was_busy || work.open.caches().1.wanted.is_some() {
+        if feeds.is_empty() || !self.was_busy || work.awaited_schema.is_some() {
             return Ok(());
         }
         let (ticks, mut taken, mut untaken) = (self.cx.clock.ticks(), 0, None);
         fetcher.read_while(is_committing, &feeds, |feed, event| {
             let Feed::Input(id) = feed else { unreachable!("only inputs were asked for") };
-            give_to_task(id, event, ticks, work);
-            if let (Some(schema), Event::Message(message)) = (work.open.caches().1.wanted, event) {
+            let progress = give_to_task(id, event, ticks, work);
+            if let (Progress::NeedsSchema(schema), Event::Message(message)) = (progress, event) {
                 untaken = Some(Untaken { feed, offset: message.origin.offset, schema });
             }
             taken += 1;
-            let batch = work.open.batch();
-            untaken.is_none() && !batch.is_full() && batch.waiting_bytes() < AHEAD_BYTES && taken < AHEAD_MESSAGES
+            progress == Progress::Done && work.open.batch().waiting_bytes() < AHEAD_BYTES && taken < AHEAD_MESSAGES
         })?;
-        self.read_again(untaken, &mut work.open, fetcher)
+        self.read_again(untaken, work, fetcher)
     }
 
     /// Has the fetcher go back to each message that was not taken.
     fn read_again(
         &mut self,
         untaken: impl IntoIterator<Item = Untaken>,
-        open: &mut Open,
+        work: &mut Workload<'p>,
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
         for Untaken { feed, offset, schema } in untaken {
-            open.caches().1.wanted = Some(schema);
+            work.awaited_schema = Some(schema);
             fetcher.stop(feed);
             // A table outlives an abort, and must not go on with a gap in it.
             fetcher.start(feed, offset).map_err(|fault| self.tables.invalidate(fault))?;
@@ -165,20 +173,24 @@ impl<'p> Input<'p> {
     }
 
     /// Asks the registry for the schema that a message waits for, and says whether one has now come.
-    pub fn await_schema(&mut self, open: &mut Open) -> Result<bool, Fault> {
-        let (_, schemas) = open.caches();
+    pub fn await_schema(&mut self, work: &mut Workload<'p>) -> Result<bool, Fault> {
+        let (_, schemas) = work.open.caches();
         if self.cx.clock.ticks() >= self.unknown_ids_forgotten_at + FORGET_INTERVAL {
             self.unknown_ids_forgotten_at = self.cx.clock.ticks();
             schemas.forget_refusals();
         }
-        schemas::fetch(self.registry, schemas)
+        let Some(schema) = work.awaited_schema else { return Ok(false) };
+        schemas::fetch(self.registry, schema, schemas)?;
+        work.awaited_schema = None;
+        Ok(true)
     }
 }
 
 #[inline]
-fn give_to_task(id: TaskId, event: Event<'_>, ticks: i64, work: &mut Workload<'_>) {
-    if let Some(task) = work.tasks.get_running_mut(id).filter(|task| task.is_moved_by(&event)) {
-        let Enlisted { task, env } = work.open.enlist(task);
-        task.take(event, ticks, env);
-    }
+fn give_to_task(id: TaskId, event: Event<'_>, ticks: i64, work: &mut Workload<'_>) -> Progress {
+    let Some(task) = work.tasks.get_running_mut(id).filter(|task| task.is_moved_by(&event)) else {
+        return Progress::new(Ok(()), work.open.batch());
+    };
+    let Enlisted { task, env } = work.open.enlist(task);
+    task.take(event, ticks, env)
 }

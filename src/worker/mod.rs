@@ -111,7 +111,13 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
         Self {
             membership: Membership::new(clients.group),
             fetcher: clients.fetcher,
-            work: Workload { open, tasks: Default::default(), local_shuffle: Default::default(), blocks },
+            work: Workload {
+                open,
+                tasks: Default::default(),
+                local_shuffle: Default::default(),
+                blocks,
+                awaited_schema: None,
+            },
             input: Input::new(cx.clone(), registry, LookupTables::new(cx.clone(), cache), memory),
             flow: FlowControl::new(cx.clone()),
             committer,
@@ -226,7 +232,7 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
     }
 
     fn await_schema(&mut self) -> Result<(), Fault> {
-        if self.input.await_schema(&mut self.work.open)? {
+        if self.input.await_schema(&mut self.work)? {
             self.backoff.note_recovery("has its answer from the schema registry, and goes on");
         }
         Ok(())

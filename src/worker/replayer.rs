@@ -9,6 +9,7 @@ use super::ports::{Bounds, Fetcher};
 use super::shared::Directives;
 use super::task::ActiveTask;
 use super::transaction::{Enlisted, Workload};
+use crate::engine::Progress;
 use crate::engine::letter::Letter;
 
 /// How many offsets are read at once. The worker does nothing else meanwhile.
@@ -18,12 +19,12 @@ const PAGE: i64 = 5_000;
 pub fn replay_page(
     Pipeline { plan, layout, .. }: &Pipeline<'_>,
     directives: &Directives,
-    Workload { open, tasks, .. }: &mut Workload<'_>,
+    Workload { open, tasks, awaited_schema, .. }: &mut Workload<'_>,
     fetcher: &mut impl Fetcher,
 ) -> Result<(), Fault> {
     let is_due = |task: &&mut ActiveTask<'_>| task.is_replaying(directives) && !task.engine.is_stopped();
     let next = tasks.running_mut().filter(is_due).map(|task| task.checkpoint.replayed.next()).min();
-    let Some((partition, offset)) = next.filter(|_| !open.batch().is_full() && open.caches().1.wanted.is_none()) else {
+    let Some((partition, offset)) = next.filter(|_| !open.batch().is_full() && awaited_schema.is_none()) else {
         return Ok(());
     };
     let (first, last) = directives.replay.ranges.get(partition).copied().unwrap_or_default();
@@ -37,10 +38,10 @@ pub fn replay_page(
             && task.checkpoint.replayed.next() <= (partition, at)
         {
             let Enlisted { task, env } = open.enlist(task);
-            if !task.engine.replay(&letter, env) {
-                end = at;
-            } else if env.batch.is_full() {
-                end = at + 1;
+            match task.engine.replay(&letter, env) {
+                Progress::Done => {}
+                Progress::OutputFull | Progress::Halted => end = at + 1,
+                Progress::NeedsSchema(schema) => (end, *awaited_schema) = (at, Some(schema)),
             }
         }
     });

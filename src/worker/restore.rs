@@ -8,7 +8,7 @@ use super::fault::Fault;
 use super::local_store::{LocalStore, Replays, merge_budget};
 use super::pipeline::Pipeline;
 use super::ports::{Bounds, Event, GroupOffset};
-use crate::engine::{Progress, Tables, Task, TaskId};
+use crate::engine::{ResumePoint, Tables, Task, TaskId};
 use crate::state::Store;
 use crate::state::changelog::Applied;
 
@@ -207,7 +207,7 @@ impl<'p> Restore<'p> {
             Checkpoint::first(
                 self.pipeline.control.life(),
                 &stage.topic,
-                Progress::first(&self.pipeline.layout, self.id, offset),
+                ResumePoint::first(&self.pipeline.layout, self.id, offset),
             )
         });
         let broken = self.replays.iter_mut().find_map(|(name, (store, replay))| {

@@ -1,7 +1,7 @@
 //! The port to a schema registry, and the schemas that a worker gets through it.
 
 use super::fault::Fault;
-use crate::format::decode::{Answer, Schemas};
+use crate::format::decode::{Answer, MissingSchema, Schemas};
 use crate::format::encode::Subject;
 use crate::format::schema::Layout;
 use crate::plan::Plan;
@@ -17,11 +17,13 @@ fn present(registry: Option<&dyn Registry>) -> Result<&dyn Registry, Fault> {
     registry.ok_or_else(|| Fault::unfit("the pipeline needs a schema registry, and its file has no [registry]"))
 }
 
-/// Fetches the schema that is wanted, if any, and says whether there was one.
-pub fn fetch(registry: Option<&dyn Registry>, schemas: &mut Schemas) -> Result<bool, Fault> {
-    let Some(id) = schemas.wanted else { return Ok(false) };
+pub fn fetch(
+    registry: Option<&dyn Registry>,
+    MissingSchema(id): MissingSchema,
+    schemas: &mut Schemas,
+) -> Result<(), Fault> {
     schemas.learn(id, present(registry)?.schema(id)?);
-    Ok(true)
+    Ok(())
 }
 
 /// Settles which schema each sink writes with.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::hold::RefusalRun;
-use crate::engine::Progress;
+use crate::engine::ResumePoint;
 use crate::plan::{Plan, Role, StageId};
 
 /// The current run of lost records of each component of one task. The checkpoint keeps it, so `semel status` sees it.
@@ -40,7 +40,7 @@ impl Surges {
     }
 
     /// Adds what a task of `stage` has done between two checkpoints.
-    pub fn note(&mut self, plan: &Plan, stage: StageId, before: &Progress, after: &Progress) {
+    pub fn note(&mut self, plan: &Plan, stage: StageId, before: &ResumePoint, after: &ResumePoint) {
         // The far end of a shuffle counts the records that it loses, and not those that it takes.
         let first = plan.stages[stage].nodes[0].role;
         let skipped = matches!(first, Role::Receive(_)).then(|| plan.component(first));

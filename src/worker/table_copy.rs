@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::engine::batch::{Message, Topic};
 use crate::engine::{Env, TaskId};
+use crate::format::decode::MissingSchema;
 use crate::model::record::{Headers, Origin, Record};
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::plan::Plan;
@@ -21,10 +22,9 @@ const BY_HASH: &str = "row-hash/";
 const PART: &str = "row-part/";
 
 /// Adds the copy of a message to the batch, unless no lookup would keep it. Gives the number of messages added.
-/// If this leaves a schema wanted, the message must be given again.
-pub fn write(plan: &Plan, task: TaskId, message: Record<'_>, env: &mut Env) -> i64 {
-    let Some(mut table_keys) = env.tables.keys_of(plan, task.stage, message, &mut env.schemas, env.now) else {
-        return 0;
+pub fn write(plan: &Plan, task: TaskId, message: Record<'_>, env: &mut Env) -> Result<i64, MissingSchema> {
+    let Some(mut table_keys) = env.tables.keys_of(plan, task.stage, message, &mut env.schemas, env.now)? else {
+        return Ok(0);
     };
     let mut push = |key: &[u8], value: Option<&[u8]>| {
         env.batch.push(&Message::internal(Topic::State(task.stage), task.partition, Some(key), value));
@@ -38,7 +38,7 @@ pub fn write(plan: &Plan, task: TaskId, message: Record<'_>, env: &mut Env) -> i
     };
     if message.value.is_none() && key.starts_with(BY_KEY) {
         push(&key, None);
-        return 1;
+        return Ok(1);
     }
     let mut row = Vec::with_capacity(message.size() + 32);
     row.put_int(message.timestamp.unwrap_or(-1));
@@ -56,7 +56,7 @@ pub fn write(plan: &Plan, task: TaskId, message: Record<'_>, env: &mut Env) -> i
             _ => push(&[format!("{PART}{more}/").as_bytes(), &key].concat(), Some(&value)),
         }
     }
-    parts as i64
+    Ok(parts as i64)
 }
 
 /// Turns the messages of one state partition back into rows.

@@ -16,6 +16,7 @@ use super::shared::Directives;
 use super::table_copy::CopyReader;
 use super::transaction::Open;
 use crate::engine::{Tables, TaskId};
+use crate::format::decode::MissingSchema;
 use crate::model::record::Record;
 use crate::plan::{Plan, StageId};
 use crate::state::Store;
@@ -64,17 +65,18 @@ impl<'p> LookupTables<'p> {
         loader.advance(pipeline.plan, fetcher).map_err(|fault| self.invalidate(fault))
     }
 
-    pub fn take(&mut self, feed: Feed, event: Event<'_>, open: &mut Open) {
-        let Some(loader) = &mut self.loader else { return };
-        loader.take(self.cx.pipeline.plan, feed, event, open);
+    pub fn take(&mut self, feed: Feed, event: Event<'_>, open: &mut Open) -> Result<(), MissingSchema> {
+        let Some(loader) = &mut self.loader else { return Ok(()) };
+        loader.take(self.cx.pipeline.plan, feed, event, open)?;
         let (_, schemas) = open.caches();
         match (schemas.refusal.take(), feed, event) {
             (Some(_), Feed::Table(task), Event::Message(row)) => {
                 loader.gap.note_refused(&self.cx, task, row.origin.offset)
             }
-            (None, _, Event::Message(_)) if schemas.wanted.is_none() => loader.gap.run.note_accepted(1),
+            (None, _, Event::Message(_)) => loader.gap.run.note_accepted(1),
             _ => {}
         }
+        Ok(())
     }
 
     /// Stops the lookups once the registry refuses nearly every row of a table, since they would find nothing.
@@ -108,9 +110,9 @@ impl<'p> LookupTables<'p> {
     }
 }
 
-fn load(plan: &Plan, task: TaskId, row: Record<'_>, open: &mut Open) {
+fn load(plan: &Plan, task: TaskId, row: Record<'_>, open: &mut Open) -> Result<(), MissingSchema> {
     let (now, (tables, schemas)) = (open.now(), open.caches());
-    tables.load(plan, task.stage, row, schemas, now);
+    tables.load(plan, task.stage, row, schemas, now)
 }
 
 /// The rows that the loader skipped because the registry refused their ids. The table's own task meets the same rows,
@@ -217,7 +219,7 @@ impl Loader {
         Ok(self.ends.is_empty() && self.copies.is_empty())
     }
 
-    fn take(&mut self, plan: &Plan, feed: Feed, event: Event<'_>, open: &mut Open) {
+    fn take(&mut self, plan: &Plan, feed: Feed, event: Event<'_>, open: &mut Open) -> Result<(), MissingSchema> {
         match feed {
             Feed::Table(task) => self.take_from_topic(plan, task, event, open),
             Feed::TableCopy(task) => self.take_from_copy(plan, task, event, open),
@@ -225,19 +227,26 @@ impl Loader {
         }
     }
 
-    fn take_from_copy(&mut self, plan: &Plan, task: TaskId, event: Event<'_>, open: &mut Open) {
-        let Some(copy) = self.copies.get_mut(&task) else { return };
+    fn take_from_copy(
+        &mut self,
+        plan: &Plan,
+        task: TaskId,
+        event: Event<'_>,
+        open: &mut Open,
+    ) -> Result<(), MissingSchema> {
+        let Some(copy) = self.copies.get_mut(&task) else { return Ok(()) };
         let message = match event {
-            Event::End(offset) => return copy.next = offset,
+            Event::End(offset) => {
+                copy.next = offset;
+                return Ok(());
+            }
             Event::Message(message) => message,
         };
         if message.key.and_then(Key::parse) == Some(Key::Checkpoint) {
             copy.checkpoint = message.value.map(<[u8]>::to_vec);
         }
         match copy.reader.read(&plan.stages[task.stage].topic, message) {
-            Some(row) if row.origin.offset < copy.topic_start => {
-                load(plan, task, row, open);
-            }
+            Some(row) if row.origin.offset < copy.topic_start => load(plan, task, row, open)?,
             // The topic still has this row. It may have replaced an older copy, so loading must get as far.
             Some(row) => {
                 let end = self.ends.entry(task).or_default();
@@ -245,20 +254,28 @@ impl Loader {
             }
             None => {}
         }
-        copy.next = message.origin.offset + i64::from(open.caches().1.wanted.is_none());
+        copy.next = message.origin.offset + 1;
+        Ok(())
     }
 
-    fn take_from_topic(&mut self, plan: &Plan, task: TaskId, event: Event<'_>, open: &mut Open) {
+    fn take_from_topic(
+        &mut self,
+        plan: &Plan,
+        task: TaskId,
+        event: Event<'_>,
+        open: &mut Open,
+    ) -> Result<(), MissingSchema> {
         let next = match event {
             Event::End(offset) => offset,
             Event::Message(message) => {
-                load(plan, task, message, open);
-                message.origin.offset + i64::from(open.caches().1.wanted.is_none())
+                load(plan, task, message, open)?;
+                message.origin.offset + 1
             }
         };
         if self.ends.get(&task).is_some_and(|&end| next >= end) {
             self.ends.remove(&task);
         }
+        Ok(())
     }
 
     fn spill(&mut self, table: usize, open: &mut Open) -> io::Result<()> {

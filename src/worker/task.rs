@@ -10,7 +10,8 @@ use super::restore::Restored;
 use super::shared::Directives;
 use super::sink::{Handle, Owner};
 use super::table_copy;
-use crate::engine::{Env, Tables, Task, TaskId};
+use crate::engine::{Env, Progress, Tables, Task, TaskId};
+use crate::format::decode::MissingSchema;
 use crate::model::event_time::Watermark;
 use crate::plan::SinkId;
 use crate::state::changelog::Segment;
@@ -173,41 +174,39 @@ impl<'p> ActiveTask<'p> {
     }
 
     #[inline]
-    pub fn take(&mut self, event: Event<'_>, ticks: i64, env: &mut Env) {
+    pub fn take(&mut self, event: Event<'_>, ticks: i64, env: &mut Env) -> Progress {
         if let Some(next_to_copy) = self.input.next_to_copy
-            && !self.copy_row(next_to_copy, event, env)
+            && let Err(schema) = self.copy_row(next_to_copy, event, env)
         {
-            return;
+            return Progress::NeedsSchema(schema);
         }
-        match (event, &mut self.alignment) {
+        let offset = match (event, &mut self.alignment) {
             // A shuffle goes on after the end of time, with watermarks from the senders that were not the last.
-            (Event::Message(message), None) => self.engine.process(message, env),
+            (Event::Message(message), None) => return self.engine.process(message, env),
             (Event::Message(message), Some(alignment))
                 if message.origin.offset < self.input.end && self.engine.watermark() != Watermark::END =>
             {
-                self.engine.process(message, env);
+                let progress = self.engine.process(message, env);
                 alignment.note_record(ticks, self.engine.watermark());
+                return progress;
             }
-            (Event::Message(message), _) => self.engine.skip_to(message.origin.offset.min(self.input.end)),
-            (Event::End(offset), _) => self.engine.skip_to(offset.min(self.input.end)),
-        }
+            (Event::Message(message), _) => message.origin.offset,
+            (Event::End(offset), _) => offset,
+        };
+        self.engine.skip_to(offset.min(self.input.end));
+        Progress::new(Ok(()), &env.batch)
     }
 
-    /// Says whether the event was taken. A message that lacks its schema is given again.
-    fn copy_row(&mut self, next_to_copy: i64, event: Event<'_>, env: &mut Env) -> bool {
-        let next = match event {
+    fn copy_row(&mut self, next_to_copy: i64, event: Event<'_>, env: &mut Env) -> Result<(), MissingSchema> {
+        self.input.next_to_copy = Some(match event {
             Event::Message(message) if message.origin.offset >= next_to_copy => {
-                self.input.copy_messages += table_copy::write(self.pipeline.plan, self.id, message, env);
-                if env.schemas.wanted.is_some() {
-                    return false;
-                }
+                self.input.copy_messages += table_copy::write(self.pipeline.plan, self.id, message, env)?;
                 message.origin.offset + 1
             }
-            Event::End(offset) if offset > next_to_copy => offset,
-            _ => return true,
-        };
-        self.input.next_to_copy = Some(next);
-        true
+            Event::Message(_) => next_to_copy,
+            Event::End(offset) => offset.max(next_to_copy),
+        });
+        Ok(())
     }
 
     /// Whether the task has work left that needs no input: results that did not fit, or a changelog to shorten.

@@ -31,7 +31,7 @@ use crate::engine::batch::{Batch, Message, Stop, Topic};
 use crate::engine::limits::Limits;
 use crate::engine::rows::Rows;
 use crate::engine::{Env, Tables, TaskId};
-use crate::format::decode::Schemas;
+use crate::format::decode::{MissingSchema, Schemas};
 use crate::model::event_time::WallTime;
 use crate::plan::SinkId;
 
@@ -54,6 +54,8 @@ pub struct Workload<'p> {
     pub tasks: TaskSet<'p>,
     pub local_shuffle: LocalShuffle,
     pub blocks: Blocks<'p>,
+    /// Nothing more is read until the registry has given this.
+    pub awaited_schema: Option<MissingSchema>,
 }
 
 /// The open transaction. A task needs the engine's [`Env`] to produce anything, and only [`Open::enlist`] lends it, so
@@ -306,7 +308,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
     pub fn send(&mut self, work: &mut Workload<'p>) -> Result<(), Fault> {
         loop {
             Self::check(work)?;
-            let Workload { open, tasks, local_shuffle, blocks } = work;
+            let Workload { open, tasks, local_shuffle, blocks, .. } = work;
             let Env { batch, limits, .. } = &mut open.env;
             // The isolator sends outputs one at a time, and only a task that reads a topic can be made that slow.
             let may_skip_topic = !self.isolator.is_searching() && !batch.must_suspend();
@@ -353,7 +355,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
         work.blocks.note_abort();
         work.local_shuffle = LocalShuffle::default();
         work.open.reset();
-        work.open.env.schemas.wanted = None;
+        work.awaited_schema = None;
         if self.is_in_transaction() {
             self.producer_state = ProducerState::Abandoned;
         }

@@ -8,7 +8,7 @@ use super::model::Job;
 use super::{SMALL, seeds};
 use crate::compile;
 use semel::engine::batch::{Stop, Topic};
-use semel::engine::{Progress, Task, TaskId};
+use semel::engine::{Progress, ResumePoint, Task, TaskId};
 use semel::model::record::Record;
 use semel::state::changelog::{Chain, Replay};
 use semel::state::{RunFile, Store};
@@ -85,7 +85,8 @@ fn a_damaged_shuffle_message_stops_its_task_and_changes_nothing() {
         for (id, message) in messages.iter().flat_map(|message| [message; 20]) {
             let task = direct.offline.tasks.get_mut(id).unwrap();
             env.batch.reset();
-            task.process(Record { value: Some(&mangle(rng, message)), ..Record::default() }, env);
+            let progress = task.process(Record { value: Some(&mangle(rng, message)), ..Record::default() }, env);
+            assert_eq!(progress, Progress::Halted);
             assert!(matches!(env.batch.stop, Some(Stop::Malformed(_))), "a damaged message was taken");
             assert_eq!((env.batch.bytes(), task.next().offset), (0, 0));
         }
@@ -146,7 +147,7 @@ fn damaged_checkpoints_and_control_records_are_refused_or_can_be_used() {
     control.starts.insert("in".into(), vec![0, 5]);
     control.run = Some(Run { drain: true, ends: control.starts.clone(), finished: false });
     let (layout, id) = (control.layout(&plan, &[2]), TaskId { stage: 1, partition: 0 });
-    let task = Task::new(&plan, &layout, id, &Progress::first(&layout, id, 3), Default::default());
+    let task = Task::new(&plan, &layout, id, &ResumePoint::first(&layout, id, 3), Default::default());
     let mut checkpoint = Checkpoint::first(control.life(), "topic", task.progress());
     checkpoint.stores.insert("s".into(), StoreRecord::default());
     checkpoint.handles.insert("out".into(), vec!["handle".into()]);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::direct::{Direct, NOW};
 use crate::compile;
-use semel::engine::{Progress, Task, TaskId};
+use semel::engine::{ResumePoint, Task, TaskId};
 use semel::plan::DEAD_LETTERS;
 use semel::plan::Plan;
 
@@ -134,7 +134,7 @@ fn what_an_added_partition_holds_for_closed_windows_is_set_aside_whole() {
         direct.commit();
         let layout = &mut direct.offline.layout;
         layout.widths[0] = 2;
-        let added = Task::new(&plan, layout, SECOND, &Progress::first(layout, SECOND, 0), Default::default());
+        let added = Task::new(&plan, layout, SECOND, &ResumePoint::first(layout, SECOND, 0), Default::default());
         direct.offline.tasks.insert(SECOND, added);
         direct.restore();
         [1, 2, 9_000].into_iter().for_each(|time| feed(&mut direct, SECOND, json!({"t": time})));

@@ -1,6 +1,6 @@
 //! What a task does after an operator has stepped in: it takes dead letters again, and catches up after an edit.
 
-use super::Task;
+use super::{Progress, Task};
 use crate::engine::dead_letter::Reason;
 use crate::engine::env::Env;
 use crate::engine::letter::Letter;
@@ -8,21 +8,21 @@ use crate::engine::node::Operator;
 use crate::engine::rows::Replay;
 use crate::engine::source;
 use crate::expr::Row;
-use crate::format::decode::{Decoder, Undecoded};
+use crate::format::decode::{Decoder, MissingSchema, Undecoded};
 use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
 use crate::model::record::{ElementPath, Record};
 
 impl Task<'_> {
-    /// Gives a dead letter to its component, as if it had just arrived there. It is not taken if a schema is wanted.
-    pub fn replay(&mut self, letter: &Letter<'_>, env: &mut Env) -> bool {
+    /// Gives a dead letter to its component, as if it had just arrived there.
+    pub fn replay(&mut self, letter: &Letter<'_>, env: &mut Env) -> Progress {
         assert_eq!(letter.task, self.id, "a dead letter is for one task");
         self.finish_backlog(env);
         let (node, earlier) = (&self.graph.nodes[letter.node], env.batch.rejections.len());
         let is_sink = matches!(node.operator, Operator::KafkaSink(_) | Operator::Enqueue(_) | Operator::Outside(_));
         env.batch.rows.at = (self.id, self.next);
         env.batch.rows.replay = is_sink.then_some(Replay { first_try: letter.first_try });
-        let is_taken = self.feed(letter, env);
+        let taken = self.feed(letter, env);
         self.keep_deferred(env);
         env.batch.rows.replay = None;
         // A second refusal by the component that set the record aside is no sign of an outage.
@@ -30,10 +30,10 @@ impl Task<'_> {
         if env.batch.rejections.get(earlier).is_some_and(|rejection| rejection.component == *component) {
             env.batch.rejections.truncate(earlier);
         }
-        is_taken
+        Progress::new(taken, &env.batch)
     }
 
-    fn feed(&mut self, letter: &Letter<'_>, env: &mut Env) -> bool {
+    fn feed(&mut self, letter: &Letter<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         if letter.node == 0 {
             return self.read_source(letter.record, env);
         }
@@ -61,7 +61,7 @@ impl Task<'_> {
                 let (node, rest) = self.graph.nodes[letter.node..].split_first_mut().expect("the stage has this node");
                 node.take(letter.side, Row { record: &record, slots: &slots }, rest, env);
             }
-            Err(Undecoded::SchemaWanted) => return false,
+            Err(Undecoded::NeedsSchema(schema)) => return Err(schema),
             Err(Undecoded::Bad(error)) => {
                 let mut record = letter.record;
                 (record.original.key, record.original.value) =
@@ -71,7 +71,7 @@ impl Task<'_> {
                 out.component.set_aside(&record, Reason::Decode, &error, out.env);
             }
         }
-        true
+        Ok(())
     }
 
     /// An edit has made this task a sender to a step whose watermark was already at `floor`. Until it is there too,
