@@ -90,10 +90,16 @@ impl<'p> Direct<'p> {
     }
 
     pub fn feed(&mut self, task: TaskId, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.feed_at(task, key, value, self.offline.env.now.0);
+    }
+
+    /// Feeds a record that has this Kafka timestamp.
+    pub fn feed_at(&mut self, task: TaskId, key: Option<&[u8]>, value: Option<&[u8]>, timestamp: i64) {
         if self.offline.tasks[&task].is_blocked() {
             self.commit();
         }
         let record = self.record(task, self.offline.tasks[&task].next().offset, key, value);
+        let record = Record { timestamp: Some(timestamp), ..record };
         self.offline.tasks.get_mut(&task).unwrap().process(record, &mut self.offline.env);
     }
 

@@ -2,9 +2,10 @@
 
 use fastrand::Rng;
 
+use super::direct::NOW;
 use super::faults::FaultSchedule;
 use super::model::pipeline::{Kind, POISON, Sink, Step, Stream, Target};
-use super::model::{Field, Input, Job, Raises};
+use super::model::{End, Field, Input, Job, Raises};
 use super::seeds;
 use super::world::{Scene, World};
 
@@ -13,7 +14,9 @@ fn clean_job(rng: &mut Rng) -> Job {
     loop {
         let mut job = Job::random(rng, 120);
         let is_clean = |input: &Input| {
-            input.row.is_some() && !["null", "\"x\"", "\"v\":77"].iter().any(|odd| input.text.contains(odd))
+            input.timestamp == NOW.0
+                && input.row.is_some()
+                && !["null", "\"x\"", "\"v\":77"].iter().any(|odd| input.text.contains(odd))
         };
         job.input.values_mut().for_each(|records| records.retain(is_clean));
         for sink in &mut job.pipeline.sinks {
@@ -21,8 +24,8 @@ fn clean_job(rng: &mut Rng) -> Job {
                 (false, if sink.target == Target::Files { Target::TwoPhase } else { sink.target });
         }
         job.pipeline.halts = true;
-        let explodes = job.pipeline.steps.iter().any(|step| matches!(step.kind, Kind::Explode));
-        if job.pipeline.widths == [1] && job.has_one_watermark() && !explodes {
+        let explodes = job.pipeline.steps.iter().any(|step| matches!(step.kind, Kind::Explode(_)));
+        if job.pipeline.widths == [1] && job.has_one_watermark() && !explodes && !job.input[&(0, 0)].is_empty() {
             return job;
         }
     }
@@ -59,6 +62,6 @@ fn a_halt_commits_what_came_before_the_bad_record_and_names_it() {
         let why = world.halt();
         assert!(why.contains(&format!("topic in0, partition 0, offset {offset}:")), "{why}");
         world.settle();
-        before.check(&world.scene.outputs(), &Raises::new(), false);
+        before.check(&world.scene.outputs(), &Raises::new(), End::Open);
     });
 }

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::faults::FaultSchedule;
-use super::model::pipeline::{Grouping, Kind, Target, Window};
-use super::model::{Job, Raises};
+use super::model::pipeline::{Grouping, Kind, Session, Target, Window};
+use super::model::{End, Job, Raises};
 use super::world::{Scene, World};
 use super::{SMALL, files, seeds};
 use semel::engine::batch::Topic;
@@ -26,11 +26,11 @@ fn live(scene: Scene, mut rng: Rng) {
     // The outputs must be whole at the very moment at which a process would exit.
     if stops_first {
         world.finish(false);
-        world.scene.job.check(&world.scene.outputs(), &world.scene.raises(), false);
+        world.scene.job.check(&world.scene.outputs(), &world.scene.raises(), End::Stop);
     }
     world.finish(true);
     let outputs = world.scene.outputs();
-    world.scene.job.check(&outputs, &world.scene.raises(), true);
+    world.scene.job.check(&outputs, &world.scene.raises(), End::Drain);
     world.settle();
     assert!(world.scene.outputs() == outputs, "more came out after the drain");
     assert!(world.scene.faults.borrow().struck > 0, "the history had no fault");
@@ -46,7 +46,9 @@ fn the_real_file_sink_writes_each_record_once_whatever_the_faults() {
     seeds::for_each(20, |seed| {
         let mut rng = Rng::with_seed(seed);
         let mut job = Job::random(&mut rng, RECORDS);
-        job.pipeline.sinks.iter_mut().for_each(|sink| (sink.target, sink.picky) = (Target::Files, false));
+        for sink in job.pipeline.sinks.iter_mut().filter(|sink| !sink.is_witness()) {
+            (sink.target, sink.picky) = (Target::Files, false);
+        }
         let mut scene = Scene::new(job, FaultSchedule::random(&mut rng), &mut rng);
         files::set_up(&mut scene.plan, scene.folder.insert(tempfile::tempdir().unwrap()).path());
         live(scene, rng);
@@ -56,7 +58,7 @@ fn the_real_file_sink_writes_each_record_once_whatever_the_faults() {
 /// One record for each of `groups` keys, all in one window or session, with no faults.
 fn calm_world(kind: fn(Grouping) -> Kind, groups: i64, transaction_bytes: usize) -> World {
     let mut rng = Rng::with_seed(1);
-    let kind = kind(Grouping { keys: &["k"], distinct: false, ends: false });
+    let kind = kind(Grouping { keys: &["k"], distinct: false, extra: None });
     let job = Job::plain(Some(kind), Target::Kafka, 1, groups, |offset| [0, offset]);
     let mut scene = Scene::new(job, FaultSchedule::calm(), &mut rng);
     (scene.memory, scene.layout.sizes) = (256 << 10, Sizes { transaction_bytes, ..SMALL });
@@ -74,12 +76,12 @@ fn hopping(grouping: Grouping) -> Kind {
 #[test]
 fn closing_very_many_windows_takes_many_small_transactions_and_loses_none() {
     let groups = seeds::setting("SIM_WINDOWS").unwrap_or(12_000) as i64;
-    for kind in [hopping, |grouping| Kind::Session { gap: 10, grouping }] {
+    for kind in [hopping, |grouping| Kind::Session(Session { gap: 10, max_length: None }, grouping)] {
         let mut world = calm_world(kind, groups, 32 << 10);
         world.scene.broker.borrow_mut().largest = 0;
         world.finish(true);
         let (outputs, largest) = (world.scene.outputs(), world.scene.broker.borrow().largest);
-        world.scene.job.check(&outputs, &Raises::new(), true);
+        world.scene.job.check(&outputs, &Raises::new(), End::Drain);
         let all: usize = outputs["out"].iter().map(String::len).sum();
         assert!(largest < 200 << 10 && all > 5 * largest, "{all} bytes came out, {largest} in one transaction");
     }

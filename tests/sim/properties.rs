@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::direct::{Direct, NOW};
-use super::model::{Job, Raises};
+use super::model::{End, Job, Raises};
 use super::seeds;
 use crate::compile;
 use semel::engine::TaskId;
@@ -23,7 +23,7 @@ fn run(job: &Job, plan: &Plan, rng: &mut Rng, burst: usize) {
         let index = rng.usize(..unread.len());
         let (task, records) = &mut unread[index];
         for record in records.take(rng.usize(1..=burst)) {
-            direct.feed(*task, None, Some(record.text.as_bytes()));
+            direct.feed_at(*task, None, Some(record.text.as_bytes()), record.timestamp);
             match (rng.u32(..commit_one_in), rng.u8(..8)) {
                 (0, 0) => direct.restore(),
                 (0, _) => direct.commit(),
@@ -34,10 +34,10 @@ fn run(job: &Job, plan: &Plan, rng: &mut Rng, burst: usize) {
     }
     direct.commit();
     if job.has_one_watermark() {
-        job.check(&direct.lines.outputs, &Raises::new(), false);
+        job.check(&direct.lines.outputs, &Raises::new(), End::Open);
     }
     direct.drain();
-    job.check(&direct.lines.outputs, &Raises::new(), true);
+    job.check(&direct.lines.outputs, &Raises::new(), End::Drain);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn copy_two_partitions_to_table() -> Job {
 
 fn count_in_windows() -> Job {
     let window = Window { size: 25, slide: 25, offset: 0, lateness: 0, updates: false, calendar: false };
-    job(Some(Kind::Window(window, Grouping { keys: &["k"], distinct: false, ends: false })), Target::Kafka, 1)
+    job(Some(Kind::Window(window, Grouping { keys: &["k"], distinct: false, extra: None })), Target::Kafka, 1)
 }
 
 /// One task, whose last window only the drain closes.

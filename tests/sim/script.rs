@@ -14,7 +14,7 @@ use super::fake::Point;
 use super::fake::broker::Broker;
 use super::fake::group::Standing;
 use super::faults::{FaultSchedule, Injection};
-use super::model::{Job, Raises};
+use super::model::{End, Job, Raises};
 use super::world::{Scene, World};
 
 pub const TRANSACTION_TIMEOUT: i64 = 3_000;
@@ -129,6 +129,6 @@ impl Script {
         self.world.finish(true);
         self.wait(TRANSACTION_TIMEOUT);
         self.world.settle();
-        self.world.scene.job.check(&self.world.scene.outputs(), &Raises::new(), true);
+        self.world.scene.job.check(&self.world.scene.outputs(), &Raises::new(), End::Drain);
     }
 }

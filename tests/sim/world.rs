@@ -156,7 +156,10 @@ impl World {
         world.tell(format_args!("\n{}memory {memory}, {:?}", job.pipeline, layout.sizes));
         // A lookup depends on timing unless its table is whole from the start.
         if world.scene.job.pipeline.has_table() {
-            (0..2).for_each(|_| world.produce((world.scene.job.pipeline.widths.len(), 0), usize::MAX));
+            let table = world.scene.job.pipeline.widths.len();
+            for partition in 0..world.scene.job.pipeline.table_width {
+                (0..2).for_each(|_| world.produce((table, partition), usize::MAX));
+            }
         }
         world
     }
@@ -300,7 +303,7 @@ impl World {
         } else if !unwritten.is_empty() {
             let txn = *upstream.open.insert(broker.begin(""));
             for input in unwritten.iter().take(most) {
-                broker.append_input(txn, place, input.offset, input.text.as_bytes());
+                broker.append_input(txn, place, input);
                 upstream.written += 1;
             }
         }

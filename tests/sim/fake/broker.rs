@@ -6,6 +6,8 @@ use fastrand::Rng;
 
 use super::group::Group;
 use crate::bugs::Bug;
+use crate::direct::NOW;
+use crate::model::Input;
 use semel::engine::TaskId;
 use semel::engine::batch::{Message, Topic};
 use semel::model::record::{Format, Headers};
@@ -17,6 +19,7 @@ pub type TxnId = usize;
 pub struct Stored {
     pub offset: i64,
     pub txn: TxnId,
+    pub timestamp: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     headers: Vec<u8>,
@@ -73,7 +76,15 @@ pub struct Broker {
 impl Stored {
     pub fn new(message: &Message<'_>) -> Self {
         let (key, value) = (message.key.map(<[u8]>::to_vec), message.value.map(<[u8]>::to_vec));
-        Self { offset: 0, txn: 0, key, value, headers: message.headers.0.to_vec(), format: message.format }
+        Self {
+            offset: 0,
+            txn: 0,
+            timestamp: NOW.0,
+            key,
+            value,
+            headers: message.headers.0.to_vec(),
+            format: message.format,
+        }
     }
 
     pub fn message(&self, topic: Topic) -> Message<'_> {
@@ -189,15 +200,17 @@ impl Broker {
     }
 
     /// Appends a record at a given offset. An aborted one and markers fill the gap before it.
-    pub fn append_input(&mut self, txn: TxnId, place: Place, offset: i64, value: &[u8]) {
-        let stored = |value| Stored::new(&Message::internal(place.0, place.1, None, Some(value)));
+    pub fn append_input(&mut self, txn: TxnId, place: Place, input: &Input) {
+        let (offset, timestamp) = (input.offset, input.timestamp);
+        let stored =
+            |value| Stored { timestamp, ..Stored::new(&Message::internal(place.0, place.1, None, Some(value))) };
         if offset > self.partition(place).bounds.end + 1 {
             self.txns.push(Txn { outcome: Some(false), ..Txn::default() });
             let (txn, partition) = (self.txns.len() - 1, self.partition(place));
             partition.messages.push(Stored { offset: partition.bounds.end, txn, ..stored(b"aborted") });
         }
         self.partition(place).bounds.end = offset;
-        self.partition(place).append(txn, stored(value));
+        self.partition(place).append(txn, stored(input.text.as_bytes()));
     }
 
     /// Commits what [`Self::append_input`] added.

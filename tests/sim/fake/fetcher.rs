@@ -12,7 +12,6 @@ use semel::worker::ports::{Bounds, Event, Feed, Fetcher, LastRead};
 use super::Point;
 use super::client::{CHECKPOINT, Client, mark};
 use crate::bugs::Bug;
-use crate::direct::NOW;
 
 pub struct FakeFetcher<'a> {
     client: Rc<Client<'a>>,
@@ -79,7 +78,7 @@ impl<'a> FakeFetcher<'a> {
             *next = stored.offset + 1;
             let topic = &self.client.plan.stages[task.stage].topic;
             let origin = Origin { topic, partition: task.partition, offset: stored.offset };
-            let record = Record { key, value, headers, timestamp: Some(NOW.0), origin, ..Record::default() };
+            let record = Record { key, value, headers, timestamp: Some(stored.timestamp), origin, ..Record::default() };
             let goes_on = each(feed, Event::Message(record));
             if !goes_on || count == most {
                 return Ok(goes_on.then_some(true));

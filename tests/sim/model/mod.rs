@@ -1,8 +1,9 @@
 //! Random pipelines with random input, and what they must give. Nothing here uses the engine.
 //!
-//! Where the results of a step may depend on timing, the generator keeps to the cases in which they do not: `trailing`
-//! and a `retention` on totals group by partition, and copies in two partitions are equal and on time in both.
+//! Where the rules leave a choice to timing, the reference learns from the run which was made, and checks that it was
+//! allowed and that all else follows from it.
 
+mod generator;
 mod input;
 pub mod pipeline;
 mod reference;
@@ -14,8 +15,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use crate::direct::NOW;
 pub use input::Input;
-use pipeline::{Kind, Pipeline, Sink, Step, Stream, Target};
+use pipeline::{Clock, Kind, Pipeline, Sink, Step, Stream, Target};
 pub use row::{Field, Row};
 
 /// A source and a partition of it.
@@ -23,6 +25,16 @@ pub type Place = (usize, i32);
 
 /// What idleness raised each partition's watermark to, by the offset that it happened before.
 pub type Raises = BTreeMap<Place, BTreeMap<i64, i64>>;
+
+/// How far a run has gone once all its input is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    /// It waits for more.
+    Open,
+    /// As with `--until-end`.
+    Stop,
+    Drain,
+}
 
 #[derive(Clone)]
 pub struct Job {
@@ -32,7 +44,7 @@ pub struct Job {
 
 impl Job {
     pub fn random(rng: &mut Rng, records: usize) -> Self {
-        let pipeline = Pipeline::random(rng);
+        let pipeline = generator::pipeline(rng);
         Self { input: input::random(rng, &pipeline, records), pipeline }
     }
 
@@ -49,9 +61,9 @@ impl Job {
         let pipeline = Pipeline {
             widths: vec![partitions],
             unit: 1,
-            out_of_orderness: 0,
+            clock: Clock { out_of_orderness: 0, capped: true },
+            table_width: 1,
             partitioned: false,
-            copies: false,
             idleness: None,
             commit_interval: 100,
             shuffle_partitions: 1,
@@ -61,9 +73,9 @@ impl Job {
         };
         let record = |partition: i32, offset| {
             let [t, k] = fields(offset);
-            let fields = [("t", t), ("p", partition.into()), ("id", offset), ("k", k), ("v", 1)];
+            let fields = [("t", t), ("p", partition.into()), ("id", offset), ("s", offset), ("k", k), ("v", 1)];
             let row = Row(fields.map(|(name, value)| (name, Field::Int(value))).into());
-            Input { offset, text: row.to_string(), row: Some(row) }
+            Input { offset, timestamp: NOW.0, text: row.to_string(), row: Some(row) }
         };
         let partition = |partition| ((0, partition), (0..records).map(|offset| record(partition, offset)).collect());
         Self { pipeline, input: (0..partitions).map(partition).collect() }
@@ -71,10 +83,20 @@ impl Job {
 
     /// The partition count of each source, the lookup table last.
     pub fn widths(&self) -> Vec<i32> {
-        self.pipeline.widths.iter().copied().chain(self.pipeline.has_table().then_some(1)).collect()
+        self.pipeline
+            .widths
+            .iter()
+            .copied()
+            .chain(self.pipeline.has_table().then_some(self.pipeline.table_width))
+            .collect()
     }
 }
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
+}
+
+/// Whether the engine has a rule of the reference yet.
+fn is_built(rule: &str) -> bool {
+    !["clocks", "aggregates", "retime", "lookup", "dedup", "sessions", "trailing", "join"].contains(&rule)
 }

@@ -41,6 +41,10 @@ impl Row {
         self.0.iter().find(|(known, _)| *known == name).map_or(&Field::Null, |(_, field)| field)
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|(known, _)| *known != name);
+    }
+
     pub fn set(&mut self, name: &'static str, field: Field) {
         match self.0.iter_mut().find(|(known, _)| *known == name) {
             Some((_, old)) => *old = field,

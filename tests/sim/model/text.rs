@@ -1,12 +1,36 @@
 //! A random pipeline as a user would write it.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 
-use super::pipeline::{FAN, Grouping, Kind, Pipeline, SOURCES, STEPS, Step, Stream, Target};
+use super::pipeline::{
+    Clock, Extra, FAN, Grouping, Join, Kind, Pipeline, SOURCES, STEPS, Session, Step, Stream, Target, Trailing, Window,
+};
 
 impl Display for Stream {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "'{}{}'", self.name(), if matches!(self, Self::Late(_)) { ".late" } else { "" })
+    }
+}
+
+impl Display for Clock {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "time_format = 'epoch_ms'\nout_of_orderness = '{}ms'", self.out_of_orderness)?;
+        if self.capped { Ok(()) } else { writeln!(out, "cap_watermark = false") }
+    }
+}
+
+impl Extra {
+    fn expressions(self) -> [&'static str; 2] {
+        match self {
+            Self::Ends => ["first(v)", "last(v)"],
+            Self::By => ["max_by(v, u)", "min_by(v, u)"],
+            Self::Arrays => ["array_agg(v LIMIT 3)", "array_agg(DISTINCT v ORDER BY v DESC LIMIT 4)"],
+            Self::Text => ["string_agg(v::text, '/') FILTER (WHERE v + 0 > 11)", "sum(distinct v)"],
+            Self::Spread => [
+                "round(var_pop(v) * count(v) * count(v))::bigint",
+                "round(stddev(v) * stddev(v) * count(v) * (count(v) - 1))::bigint",
+            ],
+        }
     }
 }
 
@@ -16,55 +40,70 @@ impl Display for Grouping {
             writeln!(out, "group_by = {:?}", self.keys)?;
         }
         let u = if self.distinct { "count(distinct u)" } else { "max(u)" };
-        let ends = if self.ends { ", first = 'first(v)', last = 'last(v)'" } else { "" };
-        write!(out, "aggregate = {{ n = 'count(*)', v = 'sum(v)', u = '{u}'{ends} }}")
+        writeln!(out, "aggregate.n = 'count(*)'\naggregate.v = 'sum(v)'\naggregate.u = '{u}'")?;
+        let extra = self.extra.map(Extra::expressions);
+        extra.map_or(Ok(()), |[x, y]| writeln!(out, "aggregate.x = {x:?}\naggregate.y = {y:?}"))
     }
 }
 
-impl Display for Step {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.kind, &self.inputs[..]) {
-            (Kind::Join { .. }, [left, right]) => writeln!(out, "left = {left}\nright = {right}"),
+/// The line for a span of time that may be left out.
+fn span(key: &str, millis: Option<i64>) -> String {
+    millis.map(|millis| format!("{key} = '{millis}ms'\n")).unwrap_or_default()
+}
+
+impl Pipeline {
+    fn write_step(&self, step: &Step, out: &mut String) -> fmt::Result {
+        match (step.kind, &step.inputs[..]) {
+            (Kind::Join(_), [left, right]) => writeln!(out, "left = {left}\nright = {right}"),
             (_, [one, other]) => writeln!(out, "input = [{one}, {other}]"),
             (_, inputs) => writeln!(out, "input = {}", inputs[0]),
         }?;
-        if self.drops_late {
+        if step.drops_late {
             writeln!(out, "late = 'drop'")?;
         }
-        match self.kind {
+        if let Kind::Increment(Some(clock)) | Kind::Explode(Some(clock)) = step.kind {
+            write!(out, "event_time = 'w - v % 4 * {}'\nmax_ahead = '{}ms'\n{clock}", self.unit, self.max_ahead())?;
+        }
+        match step.kind {
             Kind::Filter => writeln!(out, "type = 'filter'\nwhere = 'v % 3 <> 0'"),
-            Kind::Increment => writeln!(out, "type = 'map'\nset = {{ v = 'v + 1' }}\ndrop = ['t']"),
-            Kind::Explode => writeln!(out, "type = 'explode'\narray = 'items'\nas = 'v'"),
+            Kind::Increment(_) => writeln!(out, "type = 'map'\nset = {{ v = 'v + 1' }}\ndrop = ['t']"),
+            Kind::Explode(_) => writeln!(out, "type = 'explode'\narray = 'items'\nas = 'v'"),
             Kind::Fan => writeln!(out, "type = 'explode'\narray = 'ARRAY{FAN:?}'\nas = 'v'"),
-            Kind::Lookup => writeln!(out, "type = 'lookup'\ntable = 'table'\ntable_key = 'k'\non = 'k'\nas = 'row'"),
-            Kind::Dedup { retention, versioned } => {
-                let version = if versioned { "version = 'u'\n" } else { "" };
-                write!(out, "type = 'dedup'\nid = ['p', 'id']\nretention = '{retention}ms'\n{version}")
+            Kind::Lookup { as_of } => {
+                writeln!(out, "type = 'lookup'\ntable = 'table'\ntable_key = 'k'\non = 'k'\nas = 'row'")?;
+                if as_of { Ok(()) } else { writeln!(out, "as_of = 'latest'") }
             }
-            Kind::Window(window, grouping) => {
-                if window.calendar {
+            Kind::Dedup { retention, versioned } => {
+                let (id, version) = (self.id().join("', '"), if versioned { "version = 'u'\n" } else { "" });
+                write!(out, "type = 'dedup'\nid = ['{id}']\nretention = '{retention}ms'\n{version}")
+            }
+            Kind::Window(Window { size, slide, offset, lateness, updates, calendar }, grouping) => {
+                if calendar {
                     writeln!(out, "calendar = 'day'\ntime_zone = 'Asia/Kolkata'")?;
                 } else {
-                    let (size, slide, offset) = (window.size, window.slide, window.offset);
                     writeln!(out, "size = '{size}ms'\nslide = '{slide}ms'\noffset = '{offset}ms'")?;
                 }
-                let emit = if window.updates { "updates" } else { "final" };
-                writeln!(
-                    out,
-                    "type = 'window'\nallowed_lateness = '{}ms'\nemit = '{emit}'\n{grouping}",
-                    window.lateness
-                )
+                let emit = if updates { "updates" } else { "final" };
+                write!(out, "type = 'window'\nallowed_lateness = '{lateness}ms'\nemit = '{emit}'\n{grouping}")
             }
-            Kind::Session { gap, grouping } => writeln!(out, "type = 'window'\ngap = '{gap}ms'\n{grouping}"),
+            Kind::Session(Session { gap, max_length }, grouping) => {
+                write!(out, "type = 'window'\ngap = '{gap}ms'\n{}{grouping}", span("max_length", max_length))
+            }
             Kind::Totals { retention, grouping } => {
-                writeln!(out, "type = 'aggregate'\n{grouping}")?;
-                retention.map_or(Ok(()), |retention| writeln!(out, "retention = '{retention}ms'"))
+                write!(out, "type = 'aggregate'\n{}{grouping}", span("retention", retention))
             }
-            Kind::Trailing { size, grouping } => writeln!(out, "type = 'trailing'\nsize = '{size}ms'\n{grouping}"),
-            Kind::Join { before, after, outer } => {
+            Kind::Trailing(Trailing { size, rows, lag, by_arrival }, grouping) => {
+                write!(out, "type = 'trailing'\n{}{grouping}", span("size", size))?;
+                lag.map_or(Ok(()), |back| writeln!(out, "aggregate.lag = 'lag(u, {back})'"))?;
+                rows.map_or(Ok(()), |rows| writeln!(out, "rows = {rows}"))?;
+                if by_arrival { writeln!(out, "order = 'arrival'") } else { Ok(()) }
+            }
+            Kind::Join(Join { before, after, outer, lateness, time }) => {
                 writeln!(out, "type = 'join'\nleft_on = 'k'\nright_on = 'k'")?;
-                let kind = ["inner", "left", "full"][outer];
-                writeln!(out, "before = '{before}ms'\nafter = '{after}ms'\nkind = '{kind}'")
+                writeln!(out, "kind = '{}'", ["inner", "left", "full"][outer])?;
+                time.map_or(Ok(()), |side| writeln!(out, "time = '{}'", ["left", "right"][side]))?;
+                let lateness = span("allowed_lateness", Some(lateness).filter(|&lateness| lateness > 0));
+                write!(out, "before = '{before}ms'\nafter = '{after}ms'\n{lateness}")
             }
             Kind::Flatten([l, r]) => writeln!(
                 out,
@@ -72,9 +111,7 @@ impl Display for Step {
             ),
         }
     }
-}
 
-impl Pipeline {
     /// Whether a record of the stream can have the field.
     fn may_have(&self, stream: Stream, field: &str) -> bool {
         let (Stream::Step(id) | Stream::Late(id)) = stream else { return true };
@@ -82,11 +119,11 @@ impl Pipeline {
         let passed_on = || step.inputs.iter().any(|&input| self.may_have(input, field));
         match step.kind {
             _ if stream == Stream::Late(id) => passed_on(),
-            Kind::Window(_, grouping) | Kind::Session { grouping, .. } | Kind::Totals { grouping, .. } => {
+            Kind::Window(_, grouping) | Kind::Session(_, grouping) | Kind::Totals { grouping, .. } => {
                 ["u", "v"].contains(&field) || grouping.keys.contains(&field)
             }
             Kind::Flatten(_) => ["k", "u", "v"].contains(&field),
-            Kind::Explode if field == "items" => false,
+            Kind::Explode(_) if field == "items" => false,
             _ => passed_on(),
         }
     }
@@ -95,9 +132,10 @@ impl Pipeline {
     fn spell(&self, step: &Step) -> String {
         const NULL: &str = "nullif(kafka_offset(), kafka_offset())";
         let lacks = |inputs: &[Stream], field| !inputs.iter().any(|&input| self.may_have(input, field));
-        let mut text = step.to_string();
+        let mut text = String::new();
+        self.write_step(step, &mut text).unwrap();
         match (step.kind, step.inputs[0]) {
-            (Kind::Join { .. }, _) => {
+            (Kind::Join(_), _) => {
                 for (side, _) in ["left", "right"].iter().zip(&step.inputs).filter(|(_, input)| lacks(&[**input], "k"))
                 {
                     text = text.replace(&format!("{side}_on = 'k'"), &format!("{side}_on = '{NULL}'"));
@@ -127,8 +165,8 @@ impl Display for Pipeline {
             writeln!(out, "[dead_letter]\non_bad_record = 'halt'")?;
         }
         for (name, width) in SOURCES.iter().zip(&self.widths) {
-            writeln!(out, "[sources.{name}] # partitions: {width}\ntopic = '{name}'\nevent_time = 't'")?;
-            writeln!(out, "time_format = 'epoch_ms'\nout_of_orderness = '{}ms'", self.out_of_orderness)?;
+            writeln!(out, "[sources.{name}] # partitions: {width}\ntopic = '{name}'")?;
+            write!(out, "event_time = 't'\nmax_ahead = '{}ms'\n{}", self.max_ahead(), self.clock)?;
             match self.idleness {
                 Some((after, advance)) => writeln!(out, "idle_after = '{after}ms'\nadvance_when_idle = {advance}"),
                 None => writeln!(out, "idle_after = 'never'"),
@@ -138,7 +176,7 @@ impl Display for Pipeline {
             }
         }
         if self.has_table() {
-            writeln!(out, "[sources.table]\ntopic = 'table'")?;
+            writeln!(out, "[sources.table]\ntopic = 'table'\nevent_time = 't'\ntime_format = 'epoch_ms'")?;
         }
         STEPS
             .iter()

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use serde::Deserialize;
 
 use super::pipeline::{Kind, Stream};
-use super::{Job, Raises, reference};
+use super::{End, Job, Raises, reference};
 use crate::Outputs;
 use semel::plan::DEAD_LETTERS;
 
@@ -25,8 +25,8 @@ impl Job {
     }
 
     /// Panics unless the outputs are right for the whole input.
-    pub fn check(&self, outputs: &Outputs, raises: &Raises, drained: bool) {
-        let expected = reference::expected(self, raises, drained);
+    pub fn check(&self, outputs: &Outputs, raises: &Raises, end: End) {
+        let expected = reference::expected(self, raises, end, outputs);
         let lines = |sink: &str| outputs.get(sink).map_or(&[][..], Vec::as_slice);
         for (sink, expected) in self.pipeline.sinks.iter().zip(expected.sinks) {
             let found = match sink.input {

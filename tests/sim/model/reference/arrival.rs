@@ -1,0 +1,66 @@
+//! Steps that may depend on the order in which partitions were read.
+//!
+//! The rules allow any interleaving. So such a step has a sink as its witness, and the reference takes the records in
+//! an order that explains what the witness saw, if one that keeps each partition's own order does.
+
+use std::collections::BTreeMap;
+
+use super::aggregates::groups;
+use super::{Context, Event};
+use crate::Outputs;
+use crate::model::pipeline::{Pipeline, Stream};
+
+/// For each serial number, the places at which a step's witness saw it.
+pub struct Witness(BTreeMap<i64, Vec<usize>>);
+
+impl Witness {
+    pub fn of(pipeline: &Pipeline, step: usize, outputs: &Outputs) -> Self {
+        let sink = pipeline.sinks.iter().find(|sink| sink.input == Stream::Step(step) && sink.is_witness());
+        let mut places: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (place, line) in sink.and_then(|sink| outputs.get(&sink.name)).into_iter().flatten().enumerate() {
+            let serial = line.split_once("\"s\":").and_then(|(_, rest)| rest.split([',', '}']).next()?.parse().ok());
+            places.entry(serial.unwrap_or_else(|| panic!("{line} has no serial number"))).or_default().push(place);
+        }
+        Self(places)
+    }
+
+    /// Where the witness saw each of these records, which are in their partitions' order.
+    pub fn places(&self, events: &[&Event]) -> Vec<Option<usize>> {
+        let mut elements = BTreeMap::new();
+        let place = |event: &&Event| {
+            let serial = event.row.get("s").int()?;
+            let element = elements.entry(serial).and_modify(|count| *count += 1).or_insert(0);
+            self.0.get(&serial)?.get(*element).copied()
+        };
+        events.iter().map(place).collect()
+    }
+
+    /// The records of one key as they may have arrived. One that was not seen comes as late as its partition allows.
+    pub fn arrivals<'e>(&self, events: Vec<&'e Event>) -> Vec<&'e Event> {
+        let (mut places, mut next) = (self.places(&events), BTreeMap::new());
+        for (event, place) in events.iter().zip(&mut places).rev() {
+            let next = next.entry(event.lane()).or_insert(usize::MAX);
+            *next = place.unwrap_or(usize::MAX).min(*next);
+            *place = Some(*next);
+        }
+        let mut placed: Vec<_> = places.into_iter().zip(events).collect();
+        placed.sort_by_key(|(place, _)| *place);
+        placed.into_iter().map(|(_, event)| event).collect()
+    }
+}
+
+pub fn dedup(context: &Context<'_>, retention: i64, versioned: bool, events: Vec<&Event>) -> Vec<Event> {
+    let mut out = Vec::new();
+    for copies in groups(context.job.pipeline.id(), events) {
+        let mut kept: Vec<&Event> = Vec::new();
+        for event in context.witness.arrivals(copies) {
+            let mut near = kept.iter().filter(|old| (old.time - event.time).abs() < retention);
+            if near.all(|old| versioned && event.row.get("u") > old.row.get("u")) {
+                kept.push(event);
+            }
+        }
+        out.extend(kept.into_iter().cloned());
+    }
+    out.sort_by(|one, other| (one.origin, &one.element).cmp(&(other.origin, &other.element)));
+    out
+}
