@@ -1,7 +1,8 @@
 //! Lowers calls: of functions, of aggregates, and of what SQL gives a syntax of its own.
 
 use sqlparser::ast::{
-    self, DuplicateTreatment, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArguments, TrimWhereField,
+    self, DuplicateTreatment, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+    OrderBySort, TrimWhereField,
 };
 
 use super::CompileError;
@@ -10,6 +11,7 @@ use super::cast::Type;
 use super::functions;
 use super::lower::{Lowered, Lowering};
 use super::node::{Node, Op};
+use crate::model::sortable::Direction;
 use crate::model::value::Value;
 
 impl Lowering<'_> {
@@ -27,9 +29,12 @@ impl Lowering<'_> {
         if call.over.is_some() {
             return Err(functions::hints::over(&name));
         }
-        let has_clauses = !list.clauses.is_empty() || !call.within_group.is_empty() || call.null_treatment.is_some();
+        let is_aggregate = aggregate::NAMES.contains(&name.as_str());
+        let has_clauses = (!is_aggregate && !list.clauses.is_empty())
+            || !call.within_group.is_empty()
+            || call.null_treatment.is_some();
         if has_clauses || call.parameters != FunctionArguments::None {
-            return Err(CompileError::unsupported(&format!("a clause such as ORDER BY on {name}()")));
+            return Err(CompileError::unsupported(&format!("a clause such as WITHIN GROUP on {name}()")));
         }
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let star = name == "count" && matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
@@ -51,8 +56,22 @@ impl Lowering<'_> {
             )),
         });
         let args = args.collect::<Result<Vec<_>, _>>()?;
-        if aggregate::NAMES.contains(&name.as_str()) {
-            return self.aggregate(&name, distinct, &args, call.filter.as_deref());
+        if is_aggregate {
+            let (args, separator) = match (name.as_str(), &args[..]) {
+                ("string_agg", [_, separator]) => (&args[..1], Some(self.node(separator)?)),
+                ("string_agg", _) => {
+                    return Err(CompileError::new(
+                        "string_agg() takes a value and a separator",
+                        "write string_agg(name, ', ')",
+                    ));
+                }
+                (_, args) => (args, None),
+            };
+            let result = self.aggregate(&name, distinct, args, &list.clauses, call.filter.as_deref())?;
+            return Ok(match separator {
+                Some(separator) => Node::call(functions::builtin("array_to_string"), [result, separator]),
+                None => result,
+            });
         }
         let function = functions::find(&name)?;
         if distinct || call.filter.is_some() {
@@ -86,7 +105,14 @@ impl Lowering<'_> {
         Ok(Node::call(function, args))
     }
 
-    fn aggregate(&mut self, name: &str, distinct: bool, args: &[&Sql], filter: Option<&Sql>) -> Lowered {
+    fn aggregate(
+        &mut self,
+        name: &str,
+        distinct: bool,
+        args: &[&Sql],
+        clauses: &[FunctionArgumentClause],
+        filter: Option<&Sql>,
+    ) -> Lowered {
         let Some(calls) = self.aggregates.take() else {
             return Err(match self.inside_aggregate {
                 true => CompileError::new(
@@ -103,7 +129,27 @@ impl Lowering<'_> {
         let parameters = std::mem::take(&mut self.parameters);
         self.inside_aggregate = true;
         let (args, filter) = (self.nodes(args.iter().copied())?, filter.map(|filter| self.node(filter)).transpose()?);
-        let index = calls.add(Syntax { name, distinct, args, filter })?;
+        let mut syntax = Syntax { name, distinct, args, order: Vec::new(), limit: None, filter };
+        for clause in clauses {
+            match clause {
+                FunctionArgumentClause::OrderBy(keys) => {
+                    for key in keys {
+                        let descending = match key.options.sort {
+                            Some(OrderBySort::Using(_)) => {
+                                return Err(CompileError::unsupported("ORDER BY with USING"));
+                            }
+                            ref sort => *sort == Some(OrderBySort::Desc),
+                        };
+                        // As in PostgreSQL, NULL is above every value.
+                        let nulls_first = key.options.nulls_first.unwrap_or(descending);
+                        syntax.order.push((self.node(&key.expr)?, Direction { descending, nulls_first }));
+                    }
+                }
+                FunctionArgumentClause::Limit(limit) => syntax.limit = Some(self.node(limit)?),
+                _ => return Err(CompileError::unsupported(&format!("this clause in {name}()"))),
+            }
+        }
+        let index = calls.add(syntax)?;
         (self.aggregates, self.inside_aggregate, self.parameters) = (Some(calls), false, parameters);
         Ok(Node::new(Op::Aggregate(index), []))
     }

@@ -16,8 +16,9 @@ const MAX_OPERATORS: usize = 2000;
 /// Each one reads the text again.
 const MAX_REPAIRS: usize = 100;
 /// The words that a value follows.
-const BEFORE_VALUE: &[&str] =
-    &["and", "or", "like", "ilike", "between", "when", "then", "else", "from", "for", "in", "escape", "to"];
+const BEFORE_VALUE: &[&str] = &[
+    "and", "or", "like", "ilike", "between", "when", "then", "else", "from", "for", "in", "escape", "to", "by", "limit",
+];
 /// Calls that have a syntax of their own.
 const SPECIAL_CALLS: &[&str] = &["cast", "try_cast", "extract", "position", "substring", "trim", "any", "all", "some"];
 const TRIM_SIDES: &[&str] = &["both", "leading", "trailing"];

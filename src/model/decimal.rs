@@ -9,7 +9,7 @@ use ethnum::I256;
 /// The most digits that a decimal has, and the most of them after the point.
 pub const MAX_DIGITS: u32 = 38;
 /// Quotients are shorter than the limit, which leaves room to multiply and add them exactly.
-const QUOTIENT_DIGITS: i32 = 28;
+pub const QUOTIENT_DIGITS: i32 = 28;
 /// A result that is too long may be rounded, but never at or before this decimal place.
 pub const SAFE_PLACES: u32 = 18;
 

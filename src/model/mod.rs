@@ -13,6 +13,7 @@ pub mod problem;
 pub mod record;
 pub mod redact;
 pub mod sizes;
+pub mod sortable;
 #[cfg(test)]
 mod tests;
 pub mod time;

@@ -138,13 +138,13 @@ impl<'a> Written<'a> {
         (leading, (self.whole.len() + self.fraction.len()).saturating_sub(leading + trailing))
     }
 
-    fn significant(&self) -> impl Iterator<Item = u8> + use<'a> {
+    pub(super) fn significant(&self) -> impl Iterator<Item = u8> + use<'a> {
         let (leading, count) = self.extent();
         self.digits().skip(leading).take(count)
     }
 
     /// The number is 0.SIGNIFICANT times ten to this power.
-    fn magnitude(&self) -> i128 {
+    pub(super) fn magnitude(&self) -> i128 {
         self.whole.len() as i128 - self.extent().0 as i128 + self.exponent
     }
 

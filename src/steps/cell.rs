@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use super::combiner::Partial;
 use super::operator::Output;
 use crate::expr::EvalError;
-use crate::expr::aggregate::{Accumulator, Aggregates};
+use crate::expr::aggregate::{Accumulator, Aggregates, Sets};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::{Store, after_prefix};
@@ -50,44 +50,36 @@ impl SetKey<'_> {
 pub struct Cell<'p> {
     aggregates: &'p Aggregates,
     accumulator: Accumulator,
-    /// The size of each `count(distinct)` set.
-    counts: Vec<u64>,
+    sets: Sets,
     key: Vec<u8>,
 }
 
 impl<'p> Cell<'p> {
     pub fn new(aggregates: &'p Aggregates) -> Self {
-        Self {
-            aggregates,
-            accumulator: aggregates.start(),
-            counts: vec![0; aggregates.distinct_sets()],
-            key: Vec::new(),
-        }
+        Self { aggregates, accumulator: aggregates.start(), sets: aggregates.start_sets(), key: Vec::new() }
     }
 
     pub fn has_sets(&self) -> bool {
-        !self.counts.is_empty()
+        !self.sets.is_empty()
     }
 
     pub fn members(&self) -> u64 {
-        self.counts.iter().sum()
+        self.sets.members()
     }
 
     pub fn reset(&mut self) {
         self.aggregates.reset(&mut self.accumulator);
-        self.counts.fill(0);
+        self.sets.reset();
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.counts.iter().for_each(|&count| out.put_uint(count));
+        self.sets.encode(out);
         self.aggregates.encode(&self.accumulator, out);
     }
 
     /// Merges a stored cell. The counts become that cell's alone, since sets may overlap.
     pub fn merge(&mut self, mut stored: Reader<'_>) -> Result<(), Malformed> {
-        for count in &mut self.counts {
-            *count = stored.uint()?;
-        }
+        self.sets.read(&mut stored)?;
         self.aggregates.merge(&mut self.accumulator, &mut stored)
     }
 
@@ -143,13 +135,8 @@ impl<'p> Cell<'p> {
         self.key.extend_from_slice(member);
         if store.get(&self.key).is_none() {
             store.put(&self.key, &[], stamp);
-            self.count(member)?;
+            self.sets.add(member)?;
         }
-        Ok(())
-    }
-
-    fn count(&mut self, member: &[u8]) -> Result<(), Malformed> {
-        *self.counts.get_mut(Reader(member).uint()? as usize).ok_or(Malformed)? += 1;
         Ok(())
     }
 
@@ -167,8 +154,8 @@ impl<'p> Cell<'p> {
                 true
             });
         }
-        self.counts.fill(0);
-        union.iter().try_for_each(|member| self.count(member))
+        self.sets.reset();
+        union.iter().try_for_each(|member| self.sets.add(member))
     }
 
     /// Deletes the members of `owner`. With an `heir`, they become its members and this cell's. Says whether it
@@ -199,6 +186,6 @@ impl<'p> Cell<'p> {
     }
 
     pub fn finish(&self, each: impl FnMut(&'p str, Value<'_>)) -> Result<(), EvalError> {
-        self.aggregates.finish(&self.accumulator, &self.counts, each)
+        self.aggregates.finish(&self.accumulator, &self.sets, each)
     }
 }

@@ -1,5 +1,7 @@
 //! One call of an aggregate function: how it is checked, and what it takes from a record.
 
+use super::list::Selection;
+use super::spread::Measure;
 use super::{Input, percentile, state};
 use crate::expr::eval::Scope;
 use crate::expr::mismatch::text_order;
@@ -8,9 +10,10 @@ use crate::expr::{CompileError, EvalError, Reads, Row, convert};
 use crate::model::decimal::Decimal;
 use crate::model::notice::Notice;
 use crate::model::number;
+use crate::model::sortable::Direction;
 use crate::model::value::Value;
 
-pub const NAMES: [&str; 11] = [
+pub const NAMES: [&str; 23] = [
     "count",
     "sum",
     "avg",
@@ -22,12 +25,24 @@ pub const NAMES: [&str; 11] = [
     "bool_or",
     "approx_count_distinct",
     "approx_percentile",
+    "max_by",
+    "min_by",
+    "array_agg",
+    "string_agg",
+    "stddev",
+    "stddev_samp",
+    "stddev_pop",
+    "variance",
+    "variance_samp",
+    "variance_pop",
+    "var_samp",
+    "var_pop",
 ];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Count,
-    CountDistinct { set: usize },
+    Distinct { set: usize, reduction: Reduction },
     Sum,
     Average,
     Min,
@@ -38,6 +53,26 @@ pub enum Kind {
     BoolOr,
     ApproxCountDistinct,
     ApproxPercentile(Decimal),
+    List(Selection, Listed),
+    Spread(Measure),
+}
+
+/// What is made of the values in a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listed {
+    /// The first, for `max_by` and `min_by`.
+    Winner,
+    Array,
+    /// The array that `string_agg` joins.
+    Texts,
+}
+
+/// What is made of the members of a set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    Count,
+    Sum,
+    Average,
 }
 
 /// A call as it was written. `count(*)` has no arguments.
@@ -45,6 +80,8 @@ pub struct Syntax<'a> {
     pub name: &'a str,
     pub distinct: bool,
     pub args: Vec<Node>,
+    pub order: Vec<(Node, Direction)>,
+    pub limit: Option<Node>,
     pub filter: Option<Node>,
 }
 
@@ -54,6 +91,7 @@ pub struct Call {
     pub canonical: String,
     name: String,
     argument: Option<Node>,
+    sort_keys: Vec<(Node, Direction)>,
     filter: Option<Node>,
 }
 
@@ -63,31 +101,55 @@ pub struct Calls(pub(super) Vec<Call>);
 
 impl Calls {
     /// The index of a call, which is added unless an equal one is there.
-    pub fn add(&mut self, syntax: Syntax<'_>) -> Result<usize, CompileError> {
-        let Syntax { name, distinct, mut args, mut filter } = syntax;
-        let canonical = format!(
-            "{name}({}{}){}",
-            if distinct { "distinct " } else { "" },
-            args.iter().map(Node::canonical).collect::<Vec<_>>().join(","),
-            filter.as_ref().map(|filter| format!("filter({})", filter.canonical())).unwrap_or_default(),
-        );
+    pub fn add(&mut self, mut syntax: Syntax<'_>) -> Result<usize, CompileError> {
+        let canonical = syntax.canonical();
         if let Some(index) = self.0.iter().position(|call| call.canonical == canonical) {
             return Ok(index);
         }
-        args.iter_mut().chain(&mut filter).try_for_each(Node::prepare)?;
-        let kind = self.kind(name, distinct, &args)?;
-        self.0.push(Call { kind, canonical, name: name.to_owned(), argument: args.into_iter().next(), filter });
+        let sort_keys = syntax.order.iter_mut().map(|(key, _)| key);
+        syntax.args.iter_mut().chain(sort_keys).chain(&mut syntax.filter).try_for_each(Node::prepare)?;
+        let kind = self.kind(&syntax)?;
+        let mut args = syntax.args.into_iter();
+        let argument = args.next();
+        let mut sort_keys = syntax.order;
+        if let Kind::List(_, Listed::Winner) = kind {
+            let direction = Direction { descending: syntax.name == "max_by", nulls_first: false };
+            sort_keys.extend(args.map(|by| (by, direction)));
+        }
+        self.0.push(Call { kind, canonical, name: syntax.name.to_owned(), argument, sort_keys, filter: syntax.filter });
         Ok(self.0.len() - 1)
     }
 
-    fn kind(&self, name: &str, distinct: bool, args: &[Node]) -> Result<Kind, CompileError> {
-        Ok(match (name, args) {
-            ("count", [_]) if distinct => Kind::CountDistinct { set: self.distinct_sets() },
+    fn kind(&self, syntax: &Syntax<'_>) -> Result<Kind, CompileError> {
+        let Syntax { name, distinct, ref args, .. } = *syntax;
+        let of_set = |reduction| Kind::Distinct { set: self.sets().count(), reduction };
+        Ok(match (name, &args[..]) {
+            ("array_agg", [_]) => Kind::List(syntax.selection()?, Listed::Array),
+            ("string_agg", [_]) => Kind::List(syntax.selection()?, Listed::Texts),
+            _ if !syntax.order.is_empty() || syntax.limit.is_some() => {
+                return Err(CompileError::new(
+                    "ORDER BY and LIMIT work only in array_agg() and string_agg(), after their arguments",
+                    "for the value of the record in which another is highest, write max_by(value, other)",
+                ));
+            }
+            ("count", [_]) if distinct => of_set(Reduction::Count),
+            ("sum", [_]) if distinct => of_set(Reduction::Sum),
+            ("avg", [_]) if distinct => of_set(Reduction::Average),
             _ if distinct => {
                 return Err(CompileError::new(
-                    "DISTINCT works only in count(), with one argument",
+                    "DISTINCT works only in count(), sum(), avg(), array_agg() and string_agg(), on one value",
                     "remove DISTINCT and put a dedup step first; to count pairs, write count(distinct ARRAY[a, b])",
                 ));
+            }
+            ("max_by" | "min_by", [_, _]) => Kind::List(Selection { distinct: false, limit: 1 }, Listed::Winner),
+            ("max_by" | "min_by", _) => {
+                return Err(CompileError::new(
+                    format!("{name}() takes a value, and what to choose its record by"),
+                    format!("write {name}(product, price)"),
+                ));
+            }
+            (_, [_]) if name.starts_with("stddev") || name.starts_with("var") => {
+                Kind::Spread(Measure { sample: !name.ends_with("_pop"), root: name.starts_with("stddev") })
             }
             ("count", [] | [_]) => Kind::Count,
             ("sum", [_]) => Kind::Sum,
@@ -114,8 +176,40 @@ impl Calls {
         })
     }
 
-    pub(super) fn distinct_sets(&self) -> usize {
-        self.0.iter().filter(|call| matches!(call.kind, Kind::CountDistinct { .. })).count()
+    pub(super) fn sets(&self) -> impl Iterator<Item = Reduction> {
+        self.0.iter().filter_map(|call| match call.kind {
+            Kind::Distinct { reduction, .. } => Some(reduction),
+            _ => None,
+        })
+    }
+}
+
+impl Syntax<'_> {
+    /// Checkpoints hold this text.
+    fn canonical(&self) -> String {
+        let mut inside = self.args.iter().map(Node::canonical).collect::<Vec<_>>().join(",");
+        for (key, Direction { descending, nulls_first }) in &self.order {
+            inside += &format!(" order({},{descending},{nulls_first})", key.canonical());
+        }
+        inside.extend(self.limit.as_ref().map(|limit| format!(" limit({})", limit.canonical())));
+        let filter = self.filter.as_ref().map(|filter| format!("filter({})", filter.canonical())).unwrap_or_default();
+        format!("{}({}{inside}){filter}", self.name, if self.distinct { "distinct " } else { "" })
+    }
+
+    fn selection(&self) -> Result<Selection, CompileError> {
+        let limit = self.limit.as_ref().map_or(Some(usize::MAX), |limit| match limit.as_literal()? {
+            Value::Int(count @ 1..) => usize::try_from(*count).ok(),
+            _ => None,
+        });
+        let limit = limit.ok_or_else(|| CompileError::new("LIMIT takes a whole number from 1", "write LIMIT 10"))?;
+        let is_value = |key: &Node| key.canonical() == self.args[0].canonical();
+        if self.distinct && !self.order.iter().all(|(key, _)| is_value(key)) {
+            return Err(CompileError::new(
+                "with DISTINCT, ORDER BY can name only the value itself",
+                "remove one of them",
+            ));
+        }
+        Ok(Selection { distinct: self.distinct, limit })
     }
 }
 
@@ -128,8 +222,9 @@ fn fraction(args: &[Node]) -> Option<Decimal> {
 impl Call {
     pub(super) fn add_reads(&self, reads: &mut Reads) {
         // Records of one event time are ordered by where they are in Kafka.
-        reads.origin |= matches!(self.kind, Kind::First | Kind::Last);
-        self.argument.iter().chain(&self.filter).for_each(|node| reads.add(node));
+        reads.origin |= matches!(self.kind, Kind::First | Kind::Last | Kind::List(..));
+        let sort_keys = self.sort_keys.iter().map(|(key, _)| key);
+        self.argument.iter().chain(sort_keys).chain(&self.filter).for_each(|node| reads.add(node));
     }
 
     pub(super) fn inspect(&self, row: Row<'_>) -> Option<Notice> {
@@ -140,10 +235,15 @@ impl Call {
         if self.argument.iter().chain(&self.filter).any(|node| node.orders_numeric_texts(row)) {
             return Some(text_order(&format!("a comparison in {}()", self.name)));
         }
+        if self.sort_keys.iter().any(|(key, _)| key.is_numeric_text(row)) {
+            return Some(text_order(&format!("{}()", self.name)));
+        }
         let argument = self.argument.as_ref()?;
         match self.kind {
             Kind::Min | Kind::Max => argument.is_numeric_text(row).then(|| text_order(&what)),
-            Kind::CountDistinct { .. } | Kind::ApproxCountDistinct => argument.key_type(&what, row),
+            Kind::Distinct { reduction: Reduction::Count, .. } | Kind::ApproxCountDistinct => {
+                argument.key_type(&what, row)
+            }
             _ => None,
         }
     }
@@ -167,9 +267,13 @@ impl Call {
     fn take(&self, value: &Value<'_>, row: Row<'_>, bytes: &mut Vec<u8>) -> Result<Input, EvalError> {
         let start = bytes.len();
         Ok(match self.kind {
+            Kind::List(_, listed) if listed != Listed::Texts || !value.is_null() => {
+                self.entry(listed, value, row, bytes)?
+            }
+            Kind::List(..) => Input::Skip,
             _ if value.is_null() => Input::Skip,
             Kind::Count => Input::Count,
-            Kind::Sum | Kind::Average => Input::Number(convert::decimal(value)?),
+            Kind::Sum | Kind::Average | Kind::Spread(_) => Input::Number(convert::decimal(value)?),
             Kind::BoolAnd | Kind::BoolOr if !matches!(value, Value::Bool(_)) => {
                 return Err(EvalError::expected("true or false", value));
             }
@@ -178,8 +282,11 @@ impl Call {
                 state::write_candidate(timed, value, bytes);
                 Input::Candidate(start..bytes.len())
             }
-            Kind::CountDistinct { set } => {
-                value.write_key(bytes);
+            Kind::Distinct { set, reduction } => {
+                match reduction {
+                    Reduction::Count => value.write_key(bytes),
+                    Reduction::Sum | Reduction::Average => Value::from(convert::decimal(value)?).write_key(bytes),
+                }
                 Input::Member { set, key: start..bytes.len() }
             }
             Kind::ApproxCountDistinct => {
@@ -188,5 +295,22 @@ impl Call {
             }
             Kind::ApproxPercentile(_) => Input::Bucket(percentile::bucket(convert::decimal(value)?)),
         })
+    }
+
+    fn entry(&self, listed: Listed, value: &Value<'_>, row: Row<'_>, bytes: &mut Vec<u8>) -> Result<Input, EvalError> {
+        let start = bytes.len();
+        for (key, direction) in &self.sort_keys {
+            match key.eval(&Scope::Row(row))? {
+                Value::Null if listed == Listed::Winner => return Ok(Input::Skip),
+                key => key.write_sortable(*direction, bytes),
+            }
+        }
+        row.record.write_order(bytes);
+        let order = start..bytes.len();
+        match listed {
+            Listed::Texts => Value::Text(convert::any_text(value.borrowed())?).write_exact(bytes),
+            Listed::Winner | Listed::Array => value.write_exact(bytes),
+        }
+        Ok(Input::Entry { value: order.end..bytes.len(), order })
     }
 }

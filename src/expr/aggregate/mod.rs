@@ -5,7 +5,10 @@
 
 mod call;
 mod distinct;
+mod list;
 mod percentile;
+mod sets;
+mod spread;
 mod state;
 mod sum;
 #[cfg(test)]
@@ -23,6 +26,7 @@ use crate::model::notice::Notice;
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
 pub(super) use call::{Calls, NAMES, Syntax};
+pub use sets::Sets;
 use state::State;
 
 /// The `aggregate` table of a step.
@@ -52,6 +56,11 @@ enum Input {
     Number(Decimal),
     /// What a `min`, `max`, `first` or `last` would hold if this record won.
     Candidate(Range<usize>),
+    /// What a list would keep of this record.
+    Entry {
+        order: Range<usize>,
+        value: Range<usize>,
+    },
     Member {
         set: usize,
         key: Range<usize>,
@@ -64,10 +73,11 @@ impl Inputs {
     /// The size of values that an accumulator may keep, if they are large enough to matter beside the accumulator.
     #[inline]
     pub fn large_bytes(&self) -> usize {
-        self.bytes.len().saturating_sub(1_024)
+        let grows = self.each.iter().any(|input| matches!(input, Input::Entry { .. }));
+        if grows { self.bytes.len() } else { self.bytes.len().saturating_sub(1_024) }
     }
 
-    /// For each `count(distinct)` that this record adds to: the index of its set, and the value as a key.
+    /// For each of the [`Sets`] that this record adds to: its index, and the value as a key.
     pub fn members(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.each.iter().filter_map(|input| match input {
             Input::Member { set, key } => Some((*set, &self.bytes[key.clone()])),
@@ -108,9 +118,10 @@ impl Aggregates {
         self.calls.0.iter().map(|call| call.canonical.as_str()).collect::<Vec<_>>().join(";")
     }
 
-    /// How many exact `count(distinct)` calls there are. Their members are for the caller to keep.
-    pub fn distinct_sets(&self) -> usize {
-        self.calls.distinct_sets()
+    /// Their members are for the caller to keep.
+    pub fn start_sets(&self) -> Sets {
+        let set = |reduction| sets::Set { size: 0, sum: (reduction != call::Reduction::Count).then(Default::default) };
+        Sets(self.calls.sets().map(set).collect())
     }
 
     pub fn start(&self) -> Accumulator {
@@ -154,14 +165,14 @@ impl Aggregates {
         accumulator.0.iter().for_each(|state| state.encode(out));
     }
 
-    /// Gives each column in order, until one fails. `distinct_counts` has the size of each set.
+    /// Gives each column in order, until one fails.
     pub fn finish<'a>(
         &'a self,
         accumulator: &Accumulator,
-        distinct_counts: &[u64],
+        sets: &Sets,
         mut each: impl FnMut(&'a str, Value<'_>),
     ) -> Result<(), EvalError> {
-        let scope = Scope::Group(Group { calls: &self.calls, accumulator, distinct_counts });
+        let scope = Scope::Group(Group { calls: &self.calls, accumulator, sets });
         for (name, column) in &self.columns {
             each(name, column.eval(&scope).map_err(|error| error.within(name))?);
         }
@@ -173,11 +184,11 @@ impl Aggregates {
 pub(super) struct Group<'a> {
     calls: &'a Calls,
     accumulator: &'a Accumulator,
-    distinct_counts: &'a [u64],
+    sets: &'a Sets,
 }
 
 impl<'a> Group<'a> {
     pub fn result(&self, call: usize) -> Evaluated<'a> {
-        self.accumulator.0[call].result(self.calls.0[call].kind, self.distinct_counts)
+        self.accumulator.0[call].result(self.calls.0[call].kind, self.sets)
     }
 }

@@ -3,9 +3,12 @@
 use std::cmp::Ordering;
 
 use super::Input;
-use super::call::Kind;
+use super::call::{Kind, Listed, Reduction};
 use super::distinct::DistinctSketch;
+use super::list::{Entry, List};
 use super::percentile::Histogram;
+use super::sets::{Set, Sets};
+use super::spread::Spread;
 use super::sum::Sum;
 use crate::expr::EvalError;
 use crate::expr::eval::Evaluated;
@@ -15,20 +18,22 @@ use crate::model::wire::{Malformed, Put, Reader};
 
 #[derive(Clone, Debug)]
 pub enum State {
-    /// An exact `count(distinct)`, whose members are kept elsewhere.
+    /// An exact `count(distinct)` or the like, whose members are kept elsewhere.
     External,
     Count(u64),
     Sum(Sum),
     Best(Best),
     Distinct(DistinctSketch),
     Percentile(Histogram),
+    List(Box<List>),
+    Spread(Box<Spread>),
 }
 
 impl State {
     pub fn new(kind: Kind) -> Self {
         let best = |wanted, timed| Self::Best(Best { wanted, timed, held: Vec::new() });
         match kind {
-            Kind::CountDistinct { .. } => Self::External,
+            Kind::Distinct { .. } => Self::External,
             Kind::Count => Self::Count(0),
             Kind::Sum | Kind::Average => Self::Sum(Sum::default()),
             Kind::Min | Kind::BoolAnd => best(Ordering::Less, false),
@@ -37,6 +42,8 @@ impl State {
             Kind::Last => best(Ordering::Greater, true),
             Kind::ApproxCountDistinct => Self::Distinct(DistinctSketch::default()),
             Kind::ApproxPercentile(_) => Self::Percentile(Histogram::default()),
+            Kind::List(selection, _) => Self::List(Box::new(List::new(selection))),
+            Kind::Spread(_) => Self::Spread(Box::default()),
         }
     }
 
@@ -48,6 +55,8 @@ impl State {
             Self::Best(best) => best.held.clear(),
             Self::Distinct(sketch) => sketch.clear(),
             Self::Percentile(histogram) => histogram.clear(),
+            Self::List(list) => list.clear(),
+            Self::Spread(spread) => **spread = Spread::default(),
         }
     }
 
@@ -62,6 +71,10 @@ impl State {
             }
             (Self::Distinct(sketch), Input::Hash(hash)) => sketch.add(*hash),
             (Self::Percentile(histogram), Input::Bucket(bucket)) => histogram.add(*bucket, 1),
+            (Self::List(list), Input::Entry { order, value }) => {
+                list.add(Entry { order: &bytes[order.clone()], value: &bytes[value.clone()] });
+            }
+            (Self::Spread(spread), Input::Number(number)) => spread.add(*number),
             _ => unreachable!("the inputs and the accumulator come from different aggregates"),
         }
     }
@@ -74,6 +87,8 @@ impl State {
             Self::Best(best) => best.offer(encoded.bytes()?)?,
             Self::Distinct(sketch) => sketch.merge(encoded)?,
             Self::Percentile(histogram) => histogram.merge(encoded)?,
+            Self::List(list) => list.merge(encoded)?,
+            Self::Spread(spread) => spread.merge(encoded)?,
         }
         Ok(())
     }
@@ -86,19 +101,28 @@ impl State {
             Self::Best(best) => out.put_bytes(&best.held),
             Self::Distinct(sketch) => sketch.encode(out),
             Self::Percentile(histogram) => histogram.encode(out),
+            Self::List(list) => list.encode(out),
+            Self::Spread(spread) => spread.encode(out),
         }
     }
 
-    pub fn result(&self, kind: Kind, distinct_counts: &[u64]) -> Evaluated<'_> {
+    pub fn result(&self, kind: Kind, sets: &Sets) -> Evaluated<'_> {
         let count = |count: u64| count.try_into().map(Value::Int).map_err(|_| EvalError::overflow());
         match (self, kind) {
-            (Self::External, Kind::CountDistinct { set }) => count(distinct_counts[set]),
+            (Self::External, Kind::Distinct { set, reduction }) => match &sets.0[set] {
+                Set { size, sum: None } => count(*size),
+                Set { sum: Some(sum), .. } if reduction == Reduction::Average => sum.average(),
+                Set { sum: Some(sum), .. } => sum.total(),
+            },
             (Self::Count(seen), _) => count(*seen),
             (Self::Sum(sum), Kind::Average) => sum.average(),
             (Self::Sum(sum), _) => sum.total(),
             (Self::Best(best), _) => Ok(best.read(&best.held).map_or(Value::Null, |(_, value)| value)),
             (Self::Distinct(sketch), _) => count(sketch.estimate()),
             (Self::Percentile(histogram), Kind::ApproxPercentile(fraction)) => histogram.percentile(fraction),
+            (Self::List(list), Kind::List(_, Listed::Winner)) => Ok(list.first()),
+            (Self::List(list), _) => list.array(),
+            (Self::Spread(spread), Kind::Spread(measure)) => spread.result(measure),
             _ => unreachable!("the accumulator comes from different aggregates"),
         }
     }

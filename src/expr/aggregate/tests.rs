@@ -1,4 +1,4 @@
-use super::{Accumulator, Aggregates, Inputs};
+use super::{Accumulator, Aggregates, Inputs, Sets};
 use crate::expr::tests::matches;
 use crate::expr::{EvalError, Row};
 use crate::format::fields::{Fields, Slots};
@@ -37,6 +37,15 @@ impl Step {
         Ok(accumulator)
     }
 
+    fn sets(&self, events: &[Event]) -> Sets {
+        let (mut sets, mut seen) = (self.aggregates.start_sets(), std::collections::HashSet::new());
+        for event in events {
+            seen.extend(self.read(event).unwrap().members().map(|(set, key)| [&[set as u8], key].concat()));
+        }
+        seen.iter().for_each(|member| sets.add(member).unwrap());
+        sets
+    }
+
     fn encode(&self, accumulator: &Accumulator) -> Vec<u8> {
         let mut out = Vec::new();
         self.aggregates.encode(accumulator, &mut out);
@@ -49,7 +58,7 @@ impl Step {
         let finished = self.accumulate(events).and_then(|accumulator| {
             let mut decoded = self.aggregates.start();
             self.aggregates.merge(&mut decoded, &mut Reader(&self.encode(&accumulator))).unwrap();
-            self.aggregates.finish(&decoded, &[], |_, value| value.write_json(&mut out))
+            self.aggregates.finish(&decoded, &self.sets(events), |_, value| value.write_json(&mut out))
         });
         finished.map_or_else(|error| format!("error: {error}"), |()| String::from_utf8(out).unwrap())
     }
@@ -84,6 +93,32 @@ fn each_aggregate_gives_its_value() {
         ("ARRAY[first(x), last(x)]", "null 2 {\"a\":1} null", "[2,{\"a\":1}]"),
         ("ARRAY[bool_and(x), bool_or(x)]", "true false", "[false,true]"),
         ("bool_or(x)", "1", "error: true or false"),
+        ("ARRAY[max_by(x[0], x[1]), min_by(x[0], x[1])]", "[1,5] [2,9] [3,9.0] [4,null] [null,2]", "[2,null]"),
+        ("max_by(event_time(), x) - min_by(event_time(), x)", "1 null 2", "\"00:00:00.002\""),
+        ("array_agg(x)", "3 null \"a\" 3.0", "[3,null,\"a\",3.0]"),
+        ("array_agg(DISTINCT x LIMIT 3)", "3 3.0 1 3 2 0", "[3,1,2]"),
+        ("array_agg(distinct x order by x desc nulls last)", "3 null 10 3", "[10,3,null]"),
+        ("array_agg(x[0] ORDER BY x[1] DESC, -x[0] LIMIT 3)", "[1,5] [2,9] [3,5] [4,1] [5,null]", "[5,2,3]"),
+        ("array_sum(array_agg(x), v -> v * count(*))", "1 2", "6"),
+        ("string_agg(distinct x, '+')", "1 null \"a\" \"1\"", "\"1+a\""),
+        ("ARRAY[sum(distinct x), avg(distinct x)]", "1.5 \"1.50\" 2 null 2", "[3.5,1.75]"),
+        ("sum(distinct x)", "\"one\"", "error: sum: expected a number"),
+        (
+            "ARRAY[array_agg(x), string_agg(x, ''), max_by(x, x), sum(distinct x), var_pop(x)]",
+            "",
+            "[null,null,null,null,null]",
+        ),
+        (
+            "ARRAY[stddev_pop(x), var_pop(x), variance(x)]",
+            "2 4 4 4.0 5 5 7 9 null",
+            "[2,4,4.571428571428571428571428571]",
+        ),
+        ("ARRAY[stddev(x), variance_samp(x)]", "1e20 100000000000000000002", "[1.414213562373095048801688724,2]"),
+        ("ARRAY[stddev_samp(x), stddev_pop(x)]", "7", "[null,0]"),
+        ("variance(x)", "9e37 -9e37", "error: overflow"),
+        ("cardinality(array_agg(repeat('a', 4e6)))", "1 2 3 4", "4"),
+        ("cardinality(array_agg(repeat('a', 4e6)))", "1 2 3 4 5", "error: more than 16 MiB"),
+        ("array_agg(repeat('a', x) ORDER BY x LIMIT 2)", "9e6 9e6 9e6 2 1", "[\"a\",\"aa\"]"),
         ("approx_count_distinct(x)", "1 1.0 \"1\" null", "2"),
         (
             "ARRAY[approx_percentile(x, 0), approx_percentile(x, 0.5), approx_percentile(x, 1)]",
@@ -110,7 +145,12 @@ fn mistakes_are_refused_and_leave_nothing_behind() {
         ("1 + 1", "no aggregate"),
         ("sum(max(x))", "inside another"),
         ("count(*) FILTER (WHERE sum(x) > 1)", "inside another"),
-        ("sum(distinct x)", "only in count"),
+        ("max(distinct x)", "only in count"),
+        ("max_by(x)", "choose its record by"),
+        ("string_agg(x)", "separator"),
+        ("string_agg(x, y)", "outside any aggregate"),
+        ("array_agg(x LIMIT y)", "whole number"),
+        ("array_agg(distinct x ORDER BY y)", "only the value itself"),
         ("sum(*)", "plain values"),
         ("max(x, y)", "one argument"),
         ("approx_percentile(x, 95)", "from 0 to 1"),
@@ -132,12 +172,9 @@ fn distinct_members_go_to_the_caller_and_counts_come_back() {
         let inputs = step.read(&(x.to_owned(), 0, 0)).unwrap();
         inputs.members().map(|(set, key)| (set, key.to_vec())).collect::<Vec<_>>()
     };
-    assert_eq!(step.aggregates.distinct_sets(), 2);
     assert_eq!([members("null"), members("1.0")], [vec![], vec![(1, vec![3, 2])]]);
     assert_eq!(members("6"), [(0, vec![3, 12]), (1, vec![3, 12])]);
-    let mut out = Vec::new();
-    step.aggregates.finish(&step.aggregates.start(), &[3, 4], |_, value| value.write_json(&mut out)).unwrap();
-    assert_eq!(out, b"308");
+    assert_eq!(step.result(&in_order([1, 6, 7, 8, 8])), "358");
 }
 
 #[test]
@@ -149,15 +186,35 @@ fn the_stored_forms_are_fixed() {
     let expected: [&[u8]; 4] =
         [&[2, 1, 1, 19], &[2], &[7, 0, 1, b't', 0, 0, 3, 2], &[2, 0xff, 0xff, 0x07, 1, 0x80, 0xff, 0x0f, 1]];
     assert_eq!(encoded, expected.concat());
+
+    let step = Step::new(&["array_agg(x ORDER BY -x LIMIT 1)", "var_pop(x)"]);
+    assert_eq!(step.aggregates.canonical(), r#"array_agg("x" order(-("x"),false,false) limit(1));var_pop("x")"#);
+    let encoded = step.encode(&step.accumulate(&in_order(["3", "-0.2"])).unwrap());
+    let expected: [&[u8]; 7] = [
+        &[32, 28, 3, 0, !128, !b'3', !0],
+        &[128, 0, 0, 0, 0, 0, 0, 0],
+        &[b't', 0],
+        &[128, 0, 0, 0],
+        &[128, 0, 0, 0, 0, 0, 0, 0],
+        &[0, 2, 3, 6],
+        &[2, 1, 1, 28, 2, 0x88, 0x03],
+    ];
+    assert_eq!(encoded, expected.concat());
 }
 
-const EVERY_KIND: [&str; 8] = [
+const EVERY_KIND: [&str; 14] = [
     "count(x)",
     "sum(TRY_CAST(x AS numeric))",
     "min(x)",
     "max(x)",
     "first(x)",
     "last(x)",
+    "max_by(x, TRY_CAST(x AS integer))",
+    "array_agg(x)",
+    "array_agg(distinct x LIMIT 5)",
+    "array_agg(x ORDER BY TRY_CAST(x AS integer) DESC LIMIT 4)",
+    "sum(distinct TRY_CAST(x AS numeric))",
+    "stddev(TRY_CAST(x AS numeric))",
     "approx_count_distinct(x)",
     "approx_percentile(TRY_CAST(x AS numeric), 0.9)",
 ];
@@ -208,7 +265,7 @@ fn damaged_state_is_malformed_or_wrong_but_never_a_panic() {
         if [&damaged, &encoded].iter().all(|bytes| step.aggregates.merge(&mut accumulator, &mut Reader(bytes)).is_ok())
         {
             let mut columns = 0;
-            let finished = step.aggregates.finish(&accumulator, &[], |_, _| columns += 1);
+            let finished = step.aggregates.finish(&accumulator, &step.aggregates.start_sets(), |_, _| columns += 1);
             assert_eq!(finished.is_ok(), columns == EVERY_KIND.len());
         }
     }

@@ -131,10 +131,16 @@ pub const HINTS: &[(&str, &str)] = &[
         "median percentile percentile_approx percentile_cont percentile_disc approx_quantile",
         "write approx_percentile(x, 0.5); there is no exact percentile",
     ),
-    ("max_by min_by arg_max arg_min argmax argmin", "write max(ARRAY[by, x])[1] or min(ARRAY[by, x])[1]"),
+    ("arg_max arg_min argmax argmin", "write max_by(value, by) or min_by(value, by)"),
+    ("collect collect_list json_agg jsonb_agg json_arrayagg list", "write array_agg(x)"),
+    ("collect_set", "write array_agg(distinct x)"),
+    ("listagg group_concat", "write string_agg(x, ', ')"),
+    ("std stdev stddev_sample", "write stddev(x), or stddev_pop(x) for a whole population"),
+    ("topk topkdistinct", "write array_agg(x ORDER BY x DESC LIMIT 3), with distinct before x if repeats count once"),
     (
-        "row_number rank dense_rank topk topkdistinct",
-        "to keep the first record of each key, use a dedup step, and for the latest, last(x) in an aggregate step; nothing ranks records",
+        "row_number rank dense_rank",
+        "to keep the first record of each key, use a dedup step; for the latest or the top few, aggregate with last(x), \
+         max_by(x, by) or array_agg(x ORDER BY by DESC LIMIT 3)",
     ),
     (
         "lag lead",

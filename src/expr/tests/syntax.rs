@@ -67,6 +67,8 @@ fn the_functions_of_other_dialects_get_a_hint() {
         TIMESTAMPDIFF(SECOND, iso, iso) => refused: extract(epoch
         ROW_NUMBER() OVER (PARTITION BY n ORDER BY ms DESC) = 1 => refused: dedup step
         sum(abs(n)) FILTER (WHERE t) OVER (ORDER BY ms ROWS 3 PRECEDING) => refused: sum() OVER
+        collect_list(n) => refused: array_agg(x)
+        max_by(s, n) => refused: put it under `aggregate`
         LATEST_BY_OFFSET(n) => refused: last(x)
         sinh(n) => refused: has no such function
         array_lenght(arr) => refused: did you mean array_length()
@@ -194,7 +196,7 @@ fn mangled_expressions_never_panic() {
         let mut aggregates = Aggregates::default();
         if aggregates.push("x", &text, &mut Fields::default()).is_ok() {
             let mut columns = 0;
-            let finished = aggregates.finish(&aggregates.start(), &[0; 4], |_, _| columns += 1);
+            let finished = aggregates.finish(&aggregates.start(), &aggregates.start_sets(), |_, _| columns += 1);
             assert_eq!(columns, usize::from(finished.is_ok()), "{text}");
         }
     }

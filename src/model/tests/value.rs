@@ -3,6 +3,7 @@ use ethnum::I256;
 use crate::model::decimal::{Decimal, power_of_ten};
 use crate::model::interval::Interval;
 use crate::model::moment::Moment;
+use crate::model::sortable::Direction;
 use crate::model::value::Value;
 use crate::model::wire::Reader;
 use crate::model::{key, number};
@@ -74,6 +75,15 @@ fn order_and_keys_agree_on_what_is_equal() {
                 left_rank == right_rank,
                 "{left:?} {right:?}"
             );
+            for descending in [false, true] {
+                let direction = Direction { descending, nulls_first: !descending };
+                let [mut ours, mut theirs] = [Vec::new(), Vec::new()];
+                left.write_sortable(direction, &mut ours);
+                right.write_sortable(direction, &mut theirs);
+                let order = if descending { theirs.cmp(&ours) } else { ours.cmp(&theirs) };
+                assert_eq!(order, left_rank.cmp(&right_rank), "{left:?} {right:?}");
+                assert_eq!(theirs.starts_with(&ours), left_rank == right_rank, "{left:?} {right:?}");
+            }
         }
     }
 }

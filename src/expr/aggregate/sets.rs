@@ -1,0 +1,63 @@
+//! What is known of the sets of `count(distinct)`, `sum(distinct)` and `avg(distinct)`. A step keeps their members.
+
+use super::sum::Sum;
+use crate::model::value::Value;
+use crate::model::wire::{Malformed, Put, Reader};
+
+#[derive(Clone, Debug)]
+pub struct Sets(pub(super) Vec<Set>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Set {
+    pub size: u64,
+    /// `None` where only the size is asked for.
+    pub sum: Option<Sum>,
+}
+
+impl Sets {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn members(&self) -> u64 {
+        self.0.iter().map(|set| set.size).sum()
+    }
+
+    pub fn reset(&mut self) {
+        for set in &mut self.0 {
+            *set = Set { size: 0, sum: set.sum.as_ref().map(|_| Sum::default()) };
+        }
+    }
+
+    /// Counts a member that its set did not have. It is the number of that set, and then a value as a key.
+    pub fn add(&mut self, member: &[u8]) -> Result<(), Malformed> {
+        let mut reader = Reader(member);
+        let set = self.0.get_mut(reader.uint()? as usize).ok_or(Malformed)?;
+        set.size += 1;
+        if let Some(sum) = &mut set.sum {
+            sum.add(Value::read_key(&mut reader)?.as_decimal().ok_or(Malformed)?);
+        }
+        Ok(())
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        for set in &self.0 {
+            out.put_uint(set.size);
+            if let Some(sum) = &set.sum {
+                sum.encode(out);
+            }
+        }
+    }
+
+    /// Becomes what [`Self::encode`] wrote.
+    pub fn read(&mut self, encoded: &mut Reader<'_>) -> Result<(), Malformed> {
+        for set in &mut self.0 {
+            set.size = encoded.uint()?;
+            if let Some(sum) = &mut set.sum {
+                *sum = Sum::default();
+                sum.merge(encoded)?;
+            }
+        }
+        Ok(())
+    }
+}
