@@ -79,7 +79,9 @@ pub fn assess(
         let stages = manifest.stages.iter().map(|(name, stage)| (name.clone(), stage.entries.clone()));
         (stages.collect::<Vec<_>>(), manifest.dead_letter_topic.clone())
     };
-    if is_replaying(control, &stopped) && entries(old) != entries(new) {
+    // A release may give a component of the same file one more place, which moves no work that has begun.
+    let is_edited = old.components != new.components || old.dead_letter_topic != new.dead_letter_topic;
+    if is_edited && is_replaying(control, &stopped) && entries(old) != entries(new) {
         obstacles.push(format!("a replay of dead letters is not finished\n  fix: {FINISH_FIRST}"));
     }
     // A backlog holds cursors that mean something only to the steps that left them.
@@ -88,7 +90,7 @@ pub fn assess(
         .iter()
         .any(|(name, digest)| name.starts_with("steps.") && new.components.get(name) != Some(digest));
     let has_backlog = stopped.checkpoints.values().any(|checkpoint| checkpoint.progress.backlog);
-    if has_backlog && (is_step_edited || entries(old).0 != entries(new).0) {
+    if is_edited && has_backlog && (is_step_edited || entries(old).0 != entries(new).0) {
         obstacles.push(format!("a step is in the middle of a record that has many results\n  fix: {FINISH_FIRST}"));
     }
     Ok(Assessment { edit, obstacles, stopped })

@@ -9,12 +9,11 @@ use super::counts::Counts;
 use super::dead_letter::{self, Reason, Ticket};
 use super::env::Env;
 use super::layout::TaskId;
-use super::shuffle::format_code;
 use crate::format::decode::SchemaRefusal;
 use crate::format::fields::Slots;
 use crate::model::event_time::{EventTime, Watermark};
 use crate::model::notice::Notice;
-use crate::model::record::Record;
+use crate::model::record::{Format, Record};
 use crate::plan::{self, Plan, Side};
 
 pub struct Component<'p> {
@@ -120,7 +119,7 @@ impl Component<'_> {
             right: self.side == Side::Right,
             time: record.time.0,
             timestamp: record.timestamp,
-            formats: [record.key_format, record.format].map(format_code),
+            formats: [record.key_format, record.format].map(Format::code),
             encoded: [record.original.key, record.original.value].map(|original| original.is_some()),
             first_try: env.batch.rows.replay.and_then(|replay| replay.first_try),
             element: record.element.0.to_vec(),

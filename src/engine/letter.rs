@@ -3,9 +3,8 @@
 use super::dead_letter::{OFFSET, OMITTED, PACKED_HEADERS, PARTITION, REASON, Reason, TICKET, TOPIC, Ticket};
 use super::layout::{Layout, TaskId};
 use super::rows::FirstTry;
-use super::shuffle::format_of;
 use crate::model::event_time::EventTime;
-use crate::model::record::{Headers, Origin, Record};
+use crate::model::record::{Format, Headers, Origin, Record};
 use crate::model::wire::{Put, Reader};
 use crate::plan::{Plan, Side, SourceId};
 
@@ -52,7 +51,7 @@ impl<'a> Letter<'a> {
         let ticket: Ticket<'_> = text(TICKET).and_then(|json| serde_json::from_str(json).ok()).ok_or(Skip::Foreign)?;
         let record = || {
             let (partition, offset) = (text(PARTITION)?.parse().ok()?, text(OFFSET)?.parse().ok()?);
-            let [key_format, format] = ticket.formats.map(|code| format_of(code).ok());
+            let [key_format, format] = ticket.formats.map(|code| Format::from_code(code).ok());
             Some(Record {
                 headers: notes.last(PACKED_HEADERS.as_bytes()).map_or(own, Headers),
                 key_format: key_format?,

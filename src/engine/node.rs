@@ -189,6 +189,11 @@ impl<'p> Node<'p> {
         };
     }
 
+    /// No late record still to come from the node is behind this watermark.
+    pub fn late_watermark(&self) -> Watermark {
+        self.keyed().map_or(Watermark::END, |keyed| keyed.operator.late_watermark()).min(self.input_watermark)
+    }
+
     pub fn keyed(&self) -> Option<&Keyed<'p>> {
         match &self.operator {
             Operator::Receive(keyed) | Operator::InPlace(_, keyed) => Some(keyed),
@@ -253,7 +258,7 @@ impl Keyed<'_> {
         let note = br#"{"semel":"records of an added partition that were already combined"}"#;
         let record = received.record.copied().unwrap_or(Record { value: Some(note), origin, ..Record::default() });
         match error {
-            // The readers of `STEP.late` are before the shuffle, and out of reach.
+            StepError::Late if received.record.is_some() => out.late(&record),
             StepError::Late => out.component.set_aside_late(&record, out.env),
             StepError::Bad(error) => out.component.set_aside(&record, Reason::Expression, &error, out.env),
             StepError::Malformed => out.component.halt_as_malformed(out.env),
@@ -360,6 +365,18 @@ impl Output for NodeOutput<'_, '_> {
 
     fn reject(&mut self, record: &Record<'_>, error: &dyn Display) {
         self.component.set_aside_as(record, false, Reason::Expression, error, self.env);
+    }
+
+    #[cold]
+    fn late(&mut self, record: &Record<'_>) {
+        let component = &mut *self.component;
+        if component.edges.late.is_empty() {
+            return component.set_aside_late(record, self.env);
+        }
+        component.counts.late += 1;
+        // This cannot fail, since the value was scanned on its way to the step.
+        _ = record.value.map(|value| component.plan.fields.scan(value, record.format, &mut component.slots));
+        forward(&component.edges.late, component.index, self.later, Row { record, slots: &component.slots }, self.env);
     }
 
     fn count_filtered(&mut self) {

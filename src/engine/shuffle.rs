@@ -6,8 +6,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::event_time::{EventTime, Watermark};
-use crate::model::record::{ElementPath, Format, Headers, Origin, Original, Record};
+use crate::model::event_time::Watermark;
+use crate::model::record::Record;
 use crate::model::wire::{Malformed, Put, Reader};
 
 pub const VERSION: u8 = 1;
@@ -15,10 +15,6 @@ pub const VERSION: u8 = 1;
 const WATERMARK: u8 = 0;
 const PAYLOAD: u8 = 1;
 const PAYLOAD_AND_RECORD: u8 = 2;
-
-/// The flags of a record.
-const HAS_TIMESTAMP: u8 = 1;
-const HAS_ORIGINAL: u8 = 2;
 
 pub struct Header<'a> {
     pub to: &'a str,
@@ -101,27 +97,9 @@ pub fn put_watermark(out: &mut Vec<u8>, watermark: Watermark) {
 pub fn put_record(out: &mut Vec<u8>, payload: &[u8], record: Option<&Record<'_>>) {
     out.push(if record.is_some() { PAYLOAD_AND_RECORD } else { PAYLOAD });
     out.put_bytes(payload);
-    let Some(record) = record else { return };
-    let original = record.original;
-    let has_original = original.key.or(original.value).is_some();
-    out.extend_from_slice(&[
-        format_code(record.key_format),
-        format_code(record.format),
-        u8::from(record.timestamp.is_some()) * HAS_TIMESTAMP + u8::from(has_original) * HAS_ORIGINAL,
-    ]);
-    record.origin.encode(out);
-    out.put_int(record.time.0);
-    out.put_int(record.time.0.wrapping_sub(record.watermark.0));
-    out.put_int(record.timestamp.map_or(0, |timestamp| timestamp.wrapping_sub(record.time.0)));
-    out.put_optional(record.key);
-    out.put_bytes(record.headers.0);
-    out.put_optional(record.value);
-    if has_original {
-        out.put_optional(original.key);
-        out.put_optional(original.value);
-        out.push(format_code(original.format));
+    if let Some(record) = record {
+        record.encode(out);
     }
-    record.element.encode(out);
 }
 
 impl<'a> Entry<'a> {
@@ -130,43 +108,8 @@ impl<'a> Entry<'a> {
         match reader.byte()? {
             WATERMARK => Ok(Self::Watermark(Watermark(reader.int()?))),
             PAYLOAD => Ok(Self::Record(reader.bytes()?, None)),
-            PAYLOAD_AND_RECORD => Ok(Self::Record(reader.bytes()?, Some(record(reader)?))),
+            PAYLOAD_AND_RECORD => Ok(Self::Record(reader.bytes()?, Some(Record::decode(reader)?))),
             _ => Err(Malformed),
         }
     }
-}
-
-#[inline]
-fn record<'a>(reader: &mut Reader<'a>) -> Result<Record<'a>, Malformed> {
-    let [key_format, format, flags] = reader.array()?;
-    let origin = Origin::decode(reader)?;
-    let time = reader.int()?;
-    Ok(Record {
-        key_format: format_of(key_format)?,
-        format: format_of(format)?,
-        origin,
-        time: EventTime(time),
-        watermark: Watermark(time.wrapping_sub(reader.int()?)),
-        timestamp: Some(time.wrapping_add(reader.int()?)).filter(|_| flags & HAS_TIMESTAMP != 0),
-        key: reader.optional()?,
-        headers: Headers(reader.bytes()?),
-        value: reader.optional()?,
-        original: match flags & HAS_ORIGINAL {
-            0 => Original::default(),
-            _ => Original { key: reader.optional()?, value: reader.optional()?, format: format_of(reader.byte()?)? },
-        },
-        element: ElementPath::decode(reader)?,
-    })
-}
-
-pub(super) fn format_code(format: Format) -> u8 {
-    match format {
-        Format::Json => 0,
-        Format::Text => 1,
-        Format::Bytes => 2,
-    }
-}
-
-pub(super) fn format_of(code: u8) -> Result<Format, Malformed> {
-    [Format::Json, Format::Text, Format::Bytes].get(usize::from(code)).copied().ok_or(Malformed)
 }

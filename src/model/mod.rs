@@ -11,6 +11,7 @@ pub mod number;
 pub mod prefetch;
 pub mod problem;
 pub mod record;
+mod record_wire;
 pub mod redact;
 pub mod sizes;
 pub mod sortable;

@@ -98,6 +98,10 @@ fn fate_of_unread(old: &PlanManifest, new: &PlanManifest, stage: &str) -> Option
     if !new.stages.contains_key(stage) {
         return Some("nothing would read them".into());
     }
+    // A release may cut the same file in a new way, but each record still gets to each component once.
+    if old.components == new.components {
+        return None;
+    }
     let is_kept = |key: &&&str| old.components.contains_key(**key) && new.components.contains_key(**key);
     let (before, after) = (old.reach(stage), new.reach(stage));
     let missed = before.difference(&after).find(is_kept).map(|key| format!("they would never get to {key}"));

@@ -70,7 +70,7 @@ pub struct Stage {
 pub struct Node {
     pub role: Role,
     pub out: Vec<Edge>,
-    /// The readers of `STEP.late`. A step judges lateness before its shuffle, so only `Step` and `Send` have any.
+    /// The readers of `STEP.late`. A `Receive` has them only if its step waits to judge records.
     pub late: Vec<Edge>,
 }
 

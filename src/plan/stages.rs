@@ -6,6 +6,7 @@ use super::{Edge, Node, Role, Side, SinkId, Source, Stage, StageId, StepId};
 use crate::config::Port;
 use crate::expr::Expr;
 use crate::logical::{self, Input, Producer, topics};
+use crate::steps::spec::TimeUse;
 
 /// Where the records of one producer are to be had.
 #[derive(Clone)]
@@ -43,15 +44,20 @@ impl<'e> Cutter<'e> {
         });
         let next = self.stages.len();
         let nodes = self.attach(inputs, if in_place { Role::Step(id) } else { Role::Send(id, next) });
+        let mut late = Stream { nodes: nodes.clone(), partitioned_by };
         let out = if in_place {
-            Stream { nodes: nodes.clone(), partitioned_by: partitioned_by.filter(|expr| step.spec.preserves(expr)) }
+            Stream { nodes, partitioned_by: partitioned_by.filter(|expr| step.spec.preserves(expr)) }
         } else {
             let upstream = nodes.iter().map(|(stage, _)| *stage).collect();
             self.add_stage(name, topics::shuffle(self.pipeline, name), upstream, Role::Receive(id));
+            if step.properties.event_time == TimeUse::WaitsToJudge {
+                late.nodes.push((next, 0));
+                late.partitioned_by = None;
+            }
             Stream { nodes: vec![(next, 0)], partitioned_by: None }
         };
         self.streams.insert(Producer::Step(in_file), out);
-        self.streams.insert(Producer::Late(in_file), Stream { nodes, partitioned_by });
+        self.streams.insert(Producer::Late(in_file), late);
         in_place
     }
 

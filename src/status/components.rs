@@ -152,7 +152,7 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
 
 fn step(plan: &Plan, facts: &Facts, id: StepId) -> Component {
     let Step { name, type_name, properties, table, .. } = &plan.steps[id];
-    let is_timed = properties.event_time == TimeUse::Waits;
+    let is_timed = matches!(properties.event_time, TimeUse::Waits | TimeUse::WaitsToJudge);
     let merges = !matches!(properties.produces, Produces::Subset | Produces::OneForEach);
     let mut step = Component { kind: "step", type_name, ..component(plan, facts, Role::Step(id), merges) };
     if let Some(table) = *table {

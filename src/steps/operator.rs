@@ -80,6 +80,8 @@ pub trait Output {
     }
     /// Sets aside a result that could not be computed.
     fn reject(&mut self, record: &Record<'_>, error: &dyn Display);
+    /// Gives a record that the step had held, and now finds late, to the readers of `STEP.late` or the dead letters.
+    fn late(&mut self, record: &Record<'_>);
     fn count_filtered(&mut self);
     fn count_repeated(&mut self);
     /// Counts work that may write nothing against the transaction, which must also end in time.
@@ -153,6 +155,11 @@ pub trait KeyedOperator {
 
     /// No result still to come is behind this watermark.
     fn output_watermark(&self) -> Watermark;
+
+    /// The same for [`Output::late`].
+    fn late_watermark(&self) -> Watermark {
+        Watermark::END
+    }
 
     /// The watermark at which something may next come out.
     fn next_due(&self) -> Option<i64> {

@@ -92,6 +92,8 @@ pub enum TimeUse {
     JudgesLateness,
     /// It sets late records aside, and its results wait for the watermark.
     Waits,
+    /// As `Waits`, and only the task that has a record's key can tell whether it is late.
+    WaitsToJudge,
 }
 
 /// What a step's results depend on beside its records, and so may differ in an audit.

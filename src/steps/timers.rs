@@ -7,14 +7,19 @@ const TIMER: u8 = b'T';
 const AT_A_TIME: usize = 256;
 
 pub struct Timers {
+    tag: u8,
     /// No timer that has yet to fire has a lower key. `None` if there is no such timer.
     next: Option<(i64, Vec<u8>)>,
 }
 
-/// Replaces `key` with that of a timer.
+/// Replaces `key` with that of a timer among the default [`Timers`].
 pub fn timer_key(key: &mut Vec<u8>, time: i64, about: &[u8]) {
+    tagged_key(key, TIMER, time, about);
+}
+
+fn tagged_key(key: &mut Vec<u8>, tag: u8, time: i64, about: &[u8]) {
     key.clear();
-    key.push(TIMER);
+    key.push(tag);
     key.put_sortable(time);
     key.extend_from_slice(about);
 }
@@ -28,11 +33,21 @@ pub fn read_timer(key: &[u8]) -> Result<(i64, &[u8]), Malformed> {
 
 impl Default for Timers {
     fn default() -> Self {
-        Self { next: Some((i64::MIN, vec![TIMER])) }
+        Self::tagged(TIMER)
     }
 }
 
 impl Timers {
+    /// A set of timers whose keys start with `tag`, for a step that has several.
+    pub fn tagged(tag: u8) -> Self {
+        Self { tag, next: Some((i64::MIN, vec![tag])) }
+    }
+
+    /// Replaces `key` with that of a timer in this set.
+    pub fn key(&self, key: &mut Vec<u8>, time: i64, about: &[u8]) {
+        tagged_key(key, self.tag, time, about);
+    }
+
     pub fn next_time(&self) -> Option<i64> {
         self.next.as_ref().map(|(time, _)| *time).filter(|&time| time > i64::MIN)
     }
@@ -60,7 +75,7 @@ impl Timers {
     pub fn take_due(&mut self, through: i64, store: &Store) -> Result<Vec<Vec<u8>>, Malformed> {
         let (mut due, mut next) = (Vec::new(), Ok(None));
         let Some((_, from)) = &self.next else { return Ok(due) };
-        store.scan(from, &[TIMER + 1], |entry| {
+        store.scan(from, &[self.tag + 1], |entry| {
             match read_timer(entry.key) {
                 Ok((time, _)) if time <= through && due.len() < AT_A_TIME => due.push(entry.key.to_vec()),
                 found => next = found.map(|(time, _)| Some((time, entry.key.to_vec()))),
