@@ -11,6 +11,7 @@ use super::env::Env;
 use super::layout::TaskId;
 use crate::format::decode::SchemaRefusal;
 use crate::format::fields::Slots;
+use crate::model::change::Change;
 use crate::model::event_time::{EventTime, Watermark};
 use crate::model::notice::Notice;
 use crate::model::record::{Format, Record};
@@ -115,7 +116,8 @@ impl Component<'_> {
             stage: &self.plan.stages[self.task.stage].name,
             partition: self.task.partition,
             component: &self.id,
-            input: is_input && !(is_own_result && self.id.starts_with("steps.")),
+            // A version of a row has been overtaken by the time it could be replayed, or would not be taken back.
+            input: is_input && !((is_own_result || record.change.is_some()) && self.id.starts_with("steps.")),
             right: self.side == Side::Right,
             time: record.time.0,
             timestamp: record.timestamp,
@@ -123,6 +125,7 @@ impl Component<'_> {
             encoded: [record.original.key, record.original.value].map(|original| original.is_some()),
             first_try: env.batch.rows.replay.and_then(|replay| replay.first_try),
             element: record.element.0.to_vec(),
+            deletes: record.change == Change::DELETES,
         };
         let notes = dead_letter::notes(record.origin, self.name, reason, error, &ticket);
         if !dead_letter::write(record, &notes, &mut env.limits, env.now, &mut env.batch) {

@@ -52,6 +52,9 @@ pub(super) struct Ticket<'a> {
     pub first_try: Option<FirstTry>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub element: Vec<u8>,
+    /// The record is a row that a sink was to delete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deletes: bool,
 }
 
 impl Ticket<'_> {

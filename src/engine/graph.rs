@@ -100,6 +100,7 @@ impl<'p> Graph<'p> {
                 output_watermark: Watermark::NONE,
                 samples: 0,
                 next_sample: 0,
+                old_slots: Default::default(),
             });
         }
         let is_timed = |node: &Node<'_>| {
@@ -146,7 +147,7 @@ impl<'p> Graph<'p> {
             let (before, rest) = self.nodes.split_at_mut(index);
             let fed = self.inputs[index]
                 .iter()
-                .map(|&(from, late)| if late { before[from].input_watermark } else { before[from].output_watermark });
+                .map(|&(from, late)| if late { before[from].late_watermark() } else { before[from].output_watermark });
             let (node, rest) = rest.split_first_mut().expect("the stage has this node");
             node.advance(fed.min().unwrap_or(watermark), commit, rest, env);
         }

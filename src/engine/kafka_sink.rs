@@ -3,9 +3,10 @@
 use super::batch::{Message, Stop, Topic};
 use super::dead_letter::Reason;
 use super::env::Env;
-use crate::expr::{EvalError, Row};
+use crate::expr::{EvalError, Expr, Row};
 use crate::format::decode::Decoding;
 use crate::format::encode::Encoding;
+use crate::model::change::Change;
 use crate::model::record::{Format, Headers, Record, SchemaHeaders};
 use crate::model::time::TimeParser;
 use crate::model::value::Value;
@@ -120,7 +121,12 @@ impl<'p> Encoder<'p> {
     pub fn write(&mut self, row: Row<'_>, env: &mut Env) -> Result<(), (Reason, String)> {
         let record = row.record;
         let bad = |error: EvalError| (Reason::Expression, error.to_string());
-        let value = record.value.map(|bytes| Part { bytes, format: record.format, original: record.original.value });
+        let deletes = record.change == Change::DELETES;
+        let value = record.value.filter(|_| !deletes).map(|bytes| Part {
+            bytes,
+            format: record.format,
+            original: record.original.value,
+        });
         let mut key = record.key.map(|bytes| Part { bytes, format: record.key_format, original: record.original.key });
         if let Some(expr) = &self.plan.key {
             let (computed, buffer) = (expr.eval(row).map_err(bad)?, &mut self.computed_key);
@@ -132,7 +138,7 @@ impl<'p> Encoder<'p> {
                 computed.write_text(buffer)
             }
             // A tombstone has no fields to make a key from, and is useless without one.
-            let own = key.filter(|_| value.is_none());
+            let own = key.filter(|_| record.value.is_none());
             key = (!computed.is_null()).then_some(Part { bytes: buffer, format, original: None }).or(own);
         }
         let stop = &mut env.batch.stop;
@@ -153,6 +159,9 @@ impl<'p> Encoder<'p> {
         message.headers = for_key.as_deref().map_or(message.headers, Headers);
         let for_value = message.headers.without_stale(SchemaHeaders::VALUE, || message.value != record.written()[1]);
         message.headers = for_value.as_deref().map_or(message.headers, Headers);
+        // Nothing but its key may keep a delete from the topic.
+        let eval =
+            |expr: &'p Expr| expr.eval(row).or_else(|error| if deletes { Ok(Value::Null) } else { Err(bad(error)) });
         if !self.plan.headers.is_empty() {
             self.headers.clear();
             for (name, value) in message.headers.iter() {
@@ -161,16 +170,12 @@ impl<'p> Encoder<'p> {
                 }
             }
             for (name, value) in &self.plan.headers {
-                Headers::push(
-                    &mut self.headers,
-                    name.as_bytes(),
-                    text_of(&value.eval(row).map_err(bad)?, &mut self.text),
-                );
+                Headers::push(&mut self.headers, name.as_bytes(), text_of(&eval(value)?, &mut self.text));
             }
             message.headers = Headers(&self.headers);
         }
-        if let Some(timestamp) = &self.plan.timestamp {
-            message.timestamp = match timestamp.eval(row).map_err(bad)? {
+        if let Some(timestamp) = self.plan.timestamp.as_ref().filter(|_| !deletes) {
+            message.timestamp = match eval(timestamp)? {
                 Value::Null => None,
                 value => Some(self.times.parse(&value).map_err(|error| (Reason::Expression, error))?.time.0),
             };

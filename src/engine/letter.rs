@@ -3,6 +3,7 @@
 use super::dead_letter::{OFFSET, OMITTED, PACKED_HEADERS, PARTITION, REASON, Reason, TICKET, TOPIC, Ticket};
 use super::layout::{Layout, TaskId};
 use super::rows::FirstTry;
+use crate::model::change::Change;
 use crate::model::event_time::EventTime;
 use crate::model::record::{Format, Headers, Origin, Record};
 use crate::model::wire::{Put, Reader};
@@ -23,7 +24,7 @@ impl Skip {
         match self {
             Self::Late => "late, and would be late again",
             Self::Omitted => "too large to be kept whole, or with too many headers to be read",
-            Self::NotInput => "a result that could not be computed, or a table's row with no key",
+            Self::NotInput => "a result that could not be computed, or a table's row that only its source can mend",
             Self::Gone => "from a source, step or sink that the file no longer has",
             Self::Foreign => "not from this pipeline",
         }
@@ -59,6 +60,7 @@ impl<'a> Letter<'a> {
                 timestamp: ticket.timestamp,
                 time: Some(EventTime(ticket.time)).filter(|time| time.0.unsigned_abs() < 1 << 49)?,
                 origin: Origin { topic: text(TOPIC)?, partition, offset },
+                change: if ticket.deletes { Change::DELETES } else { Change::NONE },
                 ..*message
             })
         };

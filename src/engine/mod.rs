@@ -20,6 +20,7 @@ pub mod rows;
 pub mod shuffle;
 mod shuffle_receiver;
 mod shuffle_sender;
+mod sink_changes;
 mod source;
 mod tables;
 mod task;

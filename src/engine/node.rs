@@ -9,16 +9,21 @@ use super::dead_letter::Reason;
 use super::env::Env;
 use super::shuffle::{self, Entry};
 use super::shuffle_sender::ShuffleSender;
-use super::{kafka_sink, outside};
+use super::{kafka_sink, outside, sink_changes};
 use crate::expr::Row;
 use crate::format::fields::Slots;
+use crate::model::change::Change;
 use crate::model::event_time::Watermark;
 use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
+use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
-use crate::plan::{Edge, Side, StepId};
+use crate::plan::{Carries, Edge, Role, Side, StepId};
 use crate::state::Store;
+use crate::steps::change::ChangeWriter;
 use crate::steps::lookup::operator::Table;
-use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, StepError, Transform};
+use crate::steps::operator::{
+    KeyedOperator, Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform,
+};
 
 /// A step inspects the first thousand records that a task gives it after a restore, and then one in this many. It is
 /// a prime, so that the sample does not fall in step with a pattern in the input.
@@ -34,6 +39,8 @@ pub struct Node<'p> {
     /// How many records it has inspected since the restore, and after how many taken it inspects the next.
     pub samples: u64,
     pub next_sample: u64,
+    /// Where the fields of a change's old row are.
+    pub old_slots: Slots,
 }
 
 pub enum Operator<'p> {
@@ -66,7 +73,12 @@ impl<'p> Node<'p> {
             Operator::KafkaSink(encoder) => {
                 return match encoder.write(row, out.env) {
                     Ok(()) => out.component.counts.out += 1,
-                    Err((reason, error)) => out.component.set_aside(row.record, reason, &error, out.env),
+                    Err((reason, error)) => {
+                        if let Some(record) = sink_changes::stale_row(row.record, reason) {
+                            _ = encoder.write(Row { record: &record, slots: row.slots }, out.env);
+                        }
+                        out.component.set_aside(row.record, reason, &error, out.env);
+                    }
                 };
             }
             _ if row.record.value.is_none() && !outside::takes_tombstone(out.component, row.record) => {
@@ -86,6 +98,118 @@ impl<'p> Node<'p> {
         if let Err(error) = outcome {
             self.handle_error(side, row, error, later, env);
         }
+    }
+
+    /// Takes a change to a table, in the form that its edge carries.
+    fn take_from_table(&mut self, edge: &Edge, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
+        let mut packed = Vec::new();
+        let change = match (edge.carries, row.record.change.unpack()) {
+            (_, Err(Malformed)) => return self.component.halt_as_malformed(env),
+            (Carries::Records, _) if row.record.value.is_none() => {
+                self.component.counts.taken += 1;
+                return self.component.counts.tombstones += 1;
+            }
+            (Carries::Records, _) => Change::NONE,
+            (Carries::Changes, _) => row.record.change,
+            (Carries::Part(number), Ok((own_key, old))) => {
+                let mut key = Vec::new();
+                Value::Int(number.into()).write_key(&mut key);
+                key.extend_from_slice(own_key);
+                Change::pack(&key, old.as_ref(), &mut packed)
+            }
+        };
+        let row = Row { record: &Record { change, ..*row.record }, slots: row.slots };
+        match change.is_some() {
+            true => self.take_change(edge.side, row, None, later, env),
+            false => self.take(edge.side, row, later, env),
+        }
+    }
+
+    /// With a cursor, it goes on with a change that it has begun.
+    fn take_change(&mut self, side: Side, row: Row<'_>, cursor: Option<&[u8]>, later: &mut [Node<'p>], env: &mut Env) {
+        if !env.batch.deferred.is_empty() {
+            return self.defer(side, row.record, None, env);
+        }
+        let Ok((key, old)) = row.record.change.unpack() else { return self.component.halt_as_malformed(env) };
+        let (plan, mut slots) = (self.component.plan, std::mem::take(&mut self.old_slots));
+        // A row that was too large, or could not be read, never came this far.
+        let old = old.filter(|old| {
+            old.size() <= MAX_RECORD_BYTES
+                && old.value.is_some_and(|value| plan.fields.scan(value, old.format, &mut slots).is_ok())
+        });
+        let (record, no_fields) = (&Record { change: Change::NONE, ..*row.record }, &Slots::default());
+        let own = Row { record, slots: if record.value.is_some() { row.slots } else { no_fields } };
+        let old = old.as_ref().map(|record| Row { record, slots: &slots });
+        let change = RowChange { key, old, new: record.value.map(|_| own), watermark: record.watermark };
+        if let Role::Sink(id) | Role::Enqueue(id, _) = self.component.edges.role {
+            if sink_changes::each_write(&plan.sinks[id], change, own, |row| self.take(side, row, later, env)).is_err() {
+                self.component.halt_as_malformed(env);
+            }
+        } else {
+            self.component.counts.taken += u64::from(cursor.is_none());
+            if self.component.counts.taken > self.next_sample {
+                self.inspect(side, own, later, env);
+            }
+            match self.apply_change(side, change, cursor, later, env) {
+                Ok(()) => {}
+                Err(StepError::OutputFull(cursor)) => self.defer(side, row.record, Some(cursor), env),
+                Err(error) => self.refuse_change(side, (change, own), error, later, env),
+            }
+        }
+        self.old_slots = slots;
+    }
+
+    fn apply_change(
+        &mut self,
+        side: Side,
+        change: RowChange<'_>,
+        cursor: Option<&[u8]>,
+        later: &mut [Node<'p>],
+        env: &mut Env,
+    ) -> Result<(), StepError> {
+        let (out, watermark) = (&mut NodeOutput { component: &mut self.component, later, env }, self.input_watermark);
+        match &mut self.operator {
+            Operator::Transform(step) => step.apply_change(change, cursor, out),
+            Operator::Send { pre_shuffle, sender } => {
+                pre_shuffle.take_change(side, change, &mut sender.writer(watermark, &mut out.env.batch))
+            }
+            Operator::InPlace(pre_shuffle, keyed) => {
+                pre_shuffle.take_change(side, change, &mut InPlace { keyed, out, watermark })
+            }
+            _ => unreachable!("a change goes to a step or a sink"),
+        }
+    }
+
+    /// Sets a change's new row aside, and deletes its old one, which would otherwise stay for ever.
+    #[cold]
+    fn refuse_change(
+        &mut self,
+        side: Side,
+        (change, own): (RowChange<'_>, Row<'_>),
+        error: StepError,
+        later: &mut [Node<'p>],
+        env: &mut Env,
+    ) {
+        if let (Some(old), Some(_)) = (change.old, change.new)
+            && let Err(StepError::OutputFull(cursor)) =
+                self.apply_change(side, RowChange { new: None, ..change }, None, later, env)
+        {
+            let tombstone = old.record.tombstone(change.watermark);
+            self.defer(
+                side,
+                &ChangeWriter::default().attach(change.key, Some(old.record), &tombstone),
+                Some(cursor),
+                env,
+            );
+        }
+        let mark = if matches!(error, StepError::Late) { Change::NONE } else { Change::WRITES };
+        self.handle_error(
+            side,
+            Row { record: &Record { change: mark, ..*own.record }, slots: own.slots },
+            error,
+            later,
+            env,
+        );
     }
 
     #[cold]
@@ -145,6 +269,10 @@ impl<'p> Node<'p> {
                 let mut slots = Slots::default();
                 _ = record.value.map(|value| out.component.plan.fields.scan(value, record.format, &mut slots));
                 let row = Row { record: &record, slots: &slots };
+                if record.change.is_some() {
+                    self.take_change(side, row, cursor, later, env);
+                    return Ok(());
+                }
                 let (Operator::Transform(step), Some(cursor)) = (operator, cursor) else {
                     self.take(side, row, later, env);
                     return Ok(());
@@ -336,7 +464,23 @@ pub struct NodeOutput<'a, 'p> {
 fn forward(edges: &[Edge], from: usize, later: &mut [Node<'_>], row: Row<'_>, env: &mut Env) {
     for edge in edges {
         let (node, later) = later[edge.to - from - 1..].split_first_mut().expect("an edge points to a later node");
-        node.take(edge.side, row, later, env);
+        match row.record.change.is_some() {
+            true => node.take_from_table(edge, row, later, env),
+            false => node.take(edge.side, row, later, env),
+        }
+    }
+}
+
+impl NodeOutput<'_, '_> {
+    /// Sets aside a result that no reader can take. If it was to replace a row, that row is deleted.
+    #[cold]
+    fn refuse(&mut self, record: &Record<'_>, error: &dyn Display) {
+        self.reject(record, error);
+        if let Ok((key, Some(old))) = record.change.unpack()
+            && record.value.is_some()
+        {
+            ChangeWriter::default().delete(key, &old, record.watermark, self);
+        }
     }
 }
 
@@ -351,13 +495,13 @@ impl Output for NodeOutput<'_, '_> {
     fn emit(&mut self, record: &Record<'_>) {
         let size = record.size();
         if size > MAX_RECORD_BYTES {
-            return self.reject(record, &format_args!("the result has {size} bytes, and the limit is 16 MiB"));
+            return self.refuse(record, &format_args!("the result has {size} bytes, and the limit is 16 MiB"));
         }
         let component = &mut *self.component;
         if let Some(value) = record.value.filter(|_| component.readers_read_fields)
             && let Err(error) = component.plan.fields.scan(value, record.format, &mut component.slots)
         {
-            return self.reject(record, &error);
+            return self.refuse(record, &error);
         }
         component.counts.out += 1;
         forward(&component.edges.out, component.index, self.later, Row { record, slots: &component.slots }, self.env);

@@ -3,6 +3,7 @@
 use super::component::Component;
 use super::dead_letter::Reason;
 use super::env::Env;
+use super::sink_changes;
 use crate::expr::Row;
 use crate::format::fields::Slots;
 use crate::model::record::Record;
@@ -31,6 +32,13 @@ impl<'p> Encoder<'p> {
     pub(super) fn take(&mut self, row: Row<'_>, component: &mut Component<'_>, env: &mut Env) {
         self.payload.clear();
         if let Err(Bad(reason, error)) = self.sink.encode(&component.plan.fields, row, &mut self.payload) {
+            self.payload.clear();
+            if let Some(record) = &sink_changes::stale_row(row.record, reason)
+                && self.sink.encode(&component.plan.fields, Row { record, slots: row.slots }, &mut self.payload).is_ok()
+            {
+                let size = env.batch.rows.push(self.id, &self.payload, record);
+                env.batch.charge(size);
+            }
             self.payload.clear();
             if self.sink.encode_set_aside(row, &mut self.payload) {
                 let size = env.batch.rows.push(self.id, &self.payload, row.record);

@@ -87,7 +87,7 @@ impl Pipeline {
         }
     }
 
-    /// Refuses to aggregate results that replace earlier ones, however many steps lie between.
+    /// Refuses to aggregate the versions of a table's rows as if they were facts, however many steps lie between.
     pub(super) fn check_revisions(&self, order: &[usize], problems: &Problems) {
         // For each step, a step whose revisions are among what it takes in, and among what it gives out.
         let mut taken_in = vec![None; self.steps.len()];
@@ -99,13 +99,15 @@ impl Pipeline {
                 Producer::Step(read) => Some((input, given_out[read]?)),
                 Producer::Late(read) => Some((input, taken_in[read]?)),
             });
+            let aggregates = step.properties().is_some_and(|own| own.aggregates);
             match revised {
-                Some((input, (origin, cause))) if step.properties().is_some_and(|own| own.aggregates) => problems
+Some((input, _)) if aggregates && input.is_table => {}
+                Some((input, (origin, cause))) if aggregates => problems
                     .error(
                         &input.span,
                         format!("steps.{origin} revises its results ({cause}), so aggregating them would count twice"),
                         format!(
-                            "read the input of steps.{origin} instead, or make it a window that gives each result once"
+                            "read the input of steps.{origin} instead, or total it in an aggregate or a window that reads only tables"
                         ),
                     ),
                 _ => taken_in[id] = revised.map(|(_, origin)| origin),

@@ -7,6 +7,7 @@ mod fields;
 mod graph;
 mod names;
 pub mod source;
+mod tables;
 pub mod topics;
 
 use std::collections::HashSet;
@@ -15,6 +16,7 @@ use crate::config::{KnownFields, Mentions, Name, Port, Problems, Span};
 use crate::format::decode::Decoding;
 use crate::sinks::spec::{Destination, SinkSpec};
 use crate::steps::spec::{Properties, StepSpec};
+use crate::steps::table::{Demand, ReadsAs, TableShape};
 use source::Source;
 
 /// What dead letters are called where sinks are named. No sink may have this name.
@@ -61,11 +63,24 @@ pub struct Step {
     pub type_name: &'static str,
     pub spec: Box<dyn StepSpec>,
     pub properties: Properties,
+    pub reads_as: ReadsAs,
+    /// `None` for a stream.
+    pub gives: Option<TableShape>,
+    pub demand: Demand,
+}
+
+impl Step {
+    pub fn new(type_name: &'static str, spec: Box<dyn StepSpec>) -> Self {
+        let (reads_as, gives, demand) = Default::default();
+        Self { type_name, properties: spec.properties(), spec, reads_as, gives, demand }
+    }
 }
 
 pub struct Sink {
     pub type_name: &'static str,
     pub spec: Box<dyn SinkSpec>,
+    /// The table whose changes it applies.
+    pub table: Option<TableShape>,
 }
 
 /// A source or a step, by its place in the file.
@@ -77,10 +92,13 @@ pub enum Producer {
     Late(usize),
 }
 
+#[derive(Clone)]
 pub struct Input {
     pub from: Producer,
     pub port: Port,
     pub span: Span,
+    /// Whether the reader takes changes to a table from it, and not records.
+    pub is_table: bool,
 }
 
 /// What the checks learn on their way.
@@ -120,8 +138,9 @@ impl Pipeline {
     pub fn check(&mut self, problems: &Problems) -> Analysis {
         names::resolve(self, problems);
         self.warn_of_unread(problems);
-        let order = self.order(problems);
+        let mut order = self.order(problems);
         self.check_late_readers(problems);
+        tables::connect(self, &mut order, problems);
         self.check_revisions(&order, problems);
         let sink_fields = fields::check(self, &order, problems);
         self.check_registry(problems);

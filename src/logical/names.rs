@@ -71,7 +71,7 @@ impl Names<'_> {
                 (Port::Left | Port::Right, _, false) => (format!("is on both sides, {PAIR}"), FILTER),
                 (_, _, false) => ("is listed twice, so each of its records would count twice".into(), "list it once"),
                 (_, _, true) => {
-                    component.inputs.push(Input { from, port, span: name.span.clone() });
+                    component.inputs.push(Input { from, port, span: name.span.clone(), is_table: false });
                     continue;
                 }
             };

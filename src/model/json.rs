@@ -155,6 +155,12 @@ pub fn member<'a>(raw_object: &'a [u8], name: &str) -> Option<&'a [u8]> {
     raw_members(raw_object).filter(|(quoted, _)| string_equals(quoted, name)).last().map(|(_, value)| value)
 }
 
+/// The member that a column is filled from: the one spelt the same, or else in another case.
+pub fn member_in_any_case<'a>(raw_object: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let folded = || members(raw_object).find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, raw)| raw);
+    member(raw_object, name).or_else(folded)
+}
+
 #[inline]
 fn unquote(quoted: &[u8]) -> &[u8] {
     quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default()

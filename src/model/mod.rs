@@ -1,5 +1,6 @@
 //! The plain values that every other part of semel passes around.
 
+pub mod change;
 pub mod decimal;
 pub mod event_time;
 pub mod interval;

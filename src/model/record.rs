@@ -1,5 +1,6 @@
 //! A record on its way through a pipeline. It borrows its bytes.
 
+use super::change::Change;
 use super::event_time::{EventTime, Watermark};
 use super::wire::{Malformed, Put, Reader};
 
@@ -22,6 +23,7 @@ pub struct Record<'a> {
     pub watermark: Watermark,
     pub origin: Origin<'a>,
     pub element: ElementPath<'a>,
+    pub change: Change<'a>,
 }
 
 /// What a key and a value were decoded from, where that is not what expressions read. It is what leaves the pipeline,
@@ -159,6 +161,11 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn with_value(&self, value: &'a [u8], format: Format) -> Self {
         Self { value: Some(value), format, original: Original { value: None, ..self.original }, ..*self }
+    }
+
+    /// The record that deletes this row.
+    pub fn tombstone(&self, watermark: Watermark) -> Self {
+        Self { value: None, original: Original { value: None, ..self.original }, timestamp: None, watermark, ..*self }
     }
 
     /// The key and the value as Kafka had them, or as steps have made them.

@@ -1,5 +1,6 @@
 //! A whole record as shuffles and state hold it.
 
+use super::change::Change;
 use super::event_time::{EventTime, Watermark};
 use super::record::{ElementPath, Format, Headers, Origin, Original, Record};
 use super::wire::{Malformed, Put, Reader};
@@ -7,6 +8,7 @@ use super::wire::{Malformed, Put, Reader};
 /// The flags of a record.
 const HAS_TIMESTAMP: u8 = 1;
 const HAS_ORIGINAL: u8 = 2;
+const HAS_CHANGE: u8 = 4;
 
 impl<'a> Record<'a> {
     /// What follows it must not start with the byte 255, which marks an [`ElementPath`].
@@ -17,7 +19,9 @@ impl<'a> Record<'a> {
         out.extend_from_slice(&[
             self.key_format.code(),
             self.format.code(),
-            u8::from(self.timestamp.is_some()) * HAS_TIMESTAMP + u8::from(has_original) * HAS_ORIGINAL,
+            u8::from(self.timestamp.is_some()) * HAS_TIMESTAMP
+                + u8::from(has_original) * HAS_ORIGINAL
+                + u8::from(self.change.is_some()) * HAS_CHANGE,
         ]);
         self.origin.encode(out);
         out.put_int(self.time.0);
@@ -30,6 +34,9 @@ impl<'a> Record<'a> {
             out.put_optional(original.key);
             out.put_optional(original.value);
             out.push(original.format.code());
+        }
+        if self.change.is_some() {
+            out.put_bytes(self.change.0);
         }
         self.element.encode(out);
     }
@@ -57,6 +64,7 @@ impl<'a> Record<'a> {
                     format: Format::from_code(reader.byte()?)?,
                 },
             },
+            change: if flags & HAS_CHANGE == 0 { Change::NONE } else { Change(reader.bytes()?) },
             element: ElementPath::decode(reader)?,
         })
     }

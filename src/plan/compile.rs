@@ -65,6 +65,7 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
 
     let name = known(name);
     let (notes, peers) = (Notes::new(&graph, &order), graph.peers(&order));
+    let taken_back_from = graph.taken_back_from(&order);
     let later = graph.steps.iter().map(|step| &step.mentions).chain(graph.sinks.iter().map(|sink| &sink.mentions));
     let reads_origins = later.flat_map(|mentions| &mentions.fields).any(|field| field.reads.origin);
     let mut sources: Vec<_> = graph.sources.into_iter().map(|source| known(source.spec)).collect();
@@ -82,6 +83,9 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
             fingerprint: state.map(|state| digest(&format!("{}; {place}", state.fingerprint))).unwrap_or_default(),
             spec: step.spec,
             properties: step.properties,
+            reads_as: step.reads_as,
+            shape: step.gives,
+            demand: step.demand,
             table: node.table(),
             reads: node.mentions.fields.drain(..).map(|field| field.reads).collect(),
             drop_late: node.late == Some(Late::Dropped),
@@ -89,8 +93,8 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
     });
     let steps = steps.collect();
     let sinks = graph.sinks.into_iter().zip(sink_fields).enumerate().map(|(id, (node, fields))| {
-        let logical::Sink { type_name, spec } = known(node.spec);
-        let sink = Sink { name: node.name, type_name, properties: spec.properties(), spec, fields };
+        let logical::Sink { type_name, spec, table } = known(node.spec);
+        let sink = Sink { name: node.name, type_name, properties: spec.properties(), spec, fields, table };
         cutter.add_sink(id, &sink.name, sink.properties.has_outbox, &node.inputs);
         sink
     });
@@ -110,7 +114,7 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
         manifest: PlanManifest::default(),
         notes,
     };
-    Some(Plan { manifest: PlanManifest::new(&plan, digests), ..plan })
+    Some(Plan { manifest: PlanManifest::new(&plan, digests, taken_back_from), ..plan })
 }
 
 fn known<T>(value: Option<T>) -> T {

@@ -30,6 +30,9 @@ impl Edit {
             let senders = stored.get(&**name).into_iter().flat_map(|was| stage.upstream.difference(&was.upstream));
             edit.new_senders.extend(senders.map(|sender| (sender.clone(), name.clone())));
         }
+        for (step, path) in &new.taken_back_from {
+            edit.check_taking_back(old, stored, new, step, path);
+        }
         for (name, stage) in &old.stages {
             let stays = |sink: &&String| {
                 new.stages.get(name).is_some_and(|now| now.staging.contains(*sink)) && old.has_same_target(new, sink)
@@ -41,6 +44,37 @@ impl Edit {
             }
         }
         edit
+    }
+
+    /// A step can take a row back only if it has counted that row, and just as it now sees it.
+    fn check_taking_back(
+        &mut self,
+        old: &PlanManifest,
+        stored: &BTreeMap<&str, &StageManifest>,
+        new: &PlanManifest,
+        step: &str,
+        path: &BTreeSet<String>,
+    ) {
+        let has_state = |step: &str| stored.values().any(|stage| stage.stores.contains_key(step));
+        let keys_of = |step: &str| [old, new].map(|manifest| manifest.components.get(&format!("steps.{step}")));
+        let reads_others = |step: &str| {
+            let [was, now] = keys_of(step);
+            ["input", "left", "right", "table"]
+                .iter()
+                .any(|&key| was.and_then(|was| was.get(key)) != now.and_then(|now| now.get(key)))
+        };
+        let is_running = has_state(step) && keys_of(step)[0].is_some();
+        let changed = path.iter().find(|between| !has_state(between) && keys_of(between)[0] != keys_of(between)[1]);
+        let why = match (is_running, changed, path.iter().find(|table| has_state(table))) {
+            (false, _, Some(table)) => format!("it has not seen the rows that {} already holds", shown_name(table)),
+            (true, Some(between), _) => format!("{between} has changed since it counted them"),
+            (true, ..) if reads_others(step) => "it has counted those of another input".into(),
+            _ => return,
+        };
+        self.refusals.push(format!(
+            "step {step} would take rows back wrongly: {why}\n  \
+             fix: undo the change; {START_OVER}, so that the tables are built again from the sources"
+        ));
     }
 
     fn check_topic(&mut self, stored: &BTreeMap<&str, &StageManifest>, name: &str, stage: &StageManifest) {
@@ -91,6 +125,11 @@ impl Edit {
              fix: undo the change; or rename the step, so that it starts empty from here on; {START_OVER}"
         ));
     }
+}
+
+/// A step that the planner adds goes by the name of its source or sink.
+fn shown_name(step: &str) -> &str {
+    step.split('.').next().unwrap_or(step)
 }
 
 /// What would go wrong for a record that is waiting in a stage's shuffle.

@@ -19,6 +19,9 @@ pub struct PlanManifest {
     pub stages: BTreeMap<String, StageManifest>,
     pub dead_letter_topic: String,
     pub halt: bool,
+    /// For each step that takes rows back, the steps that those rows come from or pass through.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub taken_back_from: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,9 +63,13 @@ impl Plan {
 }
 
 impl PlanManifest {
-    pub(super) fn new(plan: &Plan, components: BTreeMap<String, Digests>) -> Self {
+    pub(super) fn new(
+        plan: &Plan,
+        components: BTreeMap<String, Digests>,
+        taken_back_from: BTreeMap<String, BTreeSet<String>>,
+    ) -> Self {
         let stages = plan.stages.iter().map(|stage| (stage.name.clone(), StageManifest::new(plan, stage))).collect();
-        Self { components, stages, dead_letter_topic: plan.dead_letter_topic.clone(), halt: plan.halt }
+        Self { components, stages, dead_letter_topic: plan.dead_letter_topic.clone(), halt: plan.halt, taken_back_from }
     }
 
     /// Every component that a record in a stage's topic can get to.

@@ -97,6 +97,17 @@ pub struct Edge {
     /// An index into [`Stage::nodes`].
     pub to: usize,
     pub side: Side,
+    pub carries: Carries,
+}
+
+/// What an edge makes of the changes to a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carries {
+    /// Each new version is a record, and deletes are skipped.
+    Records,
+    Changes,
+    /// Changes to the part of a union with this number, which starts the key of each of its rows.
+    Part(u16),
 }
 
 /// The plan of a pipeline that a test knows to be right, with no variables, files or connection.

@@ -9,6 +9,7 @@ use crate::format::encode::Subject;
 use crate::format::schema::Layout;
 pub use crate::sinks::kafka::spec::{Acks, KafkaSink};
 use crate::sinks::spec::{Destination, Holds, Properties, RowEncoder, SinkSpec};
+use crate::steps::table::TableShape;
 
 pub struct Sink {
     pub name: String,
@@ -18,6 +19,8 @@ pub struct Sink {
     pub properties: Properties,
     /// The fields of the records that reach it, as far as the file tells.
     pub fields: KnownFields,
+    /// The table whose changes it applies.
+    pub table: Option<TableShape>,
 }
 
 impl Sink {

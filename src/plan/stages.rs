@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Edge, Node, Role, Side, SinkId, Source, Stage, StageId, StepId};
+use super::{Carries, Edge, Node, Role, Side, SinkId, Source, Stage, StageId, StepId};
 use crate::config::Port;
 use crate::expr::Expr;
 use crate::logical::{self, Input, Producer, topics};
@@ -92,7 +92,13 @@ impl<'e> Cutter<'e> {
     /// Adds one node with this role to each stage that holds one of the inputs.
     fn attach<'i>(&mut self, inputs: impl IntoIterator<Item = &'i Input>, role: Role) -> Vec<(StageId, usize)> {
         let mut added = BTreeMap::new();
-        for input in inputs {
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        for (number, input) in (1..).zip(&inputs) {
+            let carries = match input.is_table {
+                false => Carries::Records,
+                true if inputs.iter().filter(|other| other.port == input.port).count() > 1 => Carries::Part(number),
+                true => Carries::Changes,
+            };
             for &(stage, from) in &self.streams[&input.from].nodes {
                 let nodes = &mut self.stages[stage].nodes;
                 let to = *added.entry(stage).or_insert_with(|| {
@@ -101,7 +107,11 @@ impl<'e> Cutter<'e> {
                 });
                 let from = &mut nodes[from];
                 let edges = if matches!(input.from, Producer::Late(_)) { &mut from.late } else { &mut from.out };
-                edges.push(Edge { to, side: if input.port == Port::Right { Side::Right } else { Side::Left } });
+                edges.push(Edge {
+                    to,
+                    carries,
+                    side: if input.port == Port::Right { Side::Right } else { Side::Left },
+                });
             }
         }
         added.into_iter().collect()

@@ -6,6 +6,7 @@ use super::{Plan, SourceId, StepId};
 use crate::expr::Reads;
 use crate::steps::operator::{Context, StepOperator};
 use crate::steps::spec::{Properties, StepSpec};
+use crate::steps::table::{Demand, ReadsAs, TableShape};
 
 pub struct Step {
     pub name: String,
@@ -13,6 +14,10 @@ pub struct Step {
     pub type_name: &'static str,
     pub spec: Box<dyn StepSpec>,
     pub properties: Properties,
+    pub reads_as: ReadsAs,
+    /// `None` if it gives a stream.
+    pub shape: Option<TableShape>,
+    pub demand: Demand,
     /// The source whose rows it looks up.
     pub table: Option<SourceId>,
     /// What each of its expressions reads.
@@ -39,6 +44,12 @@ impl Step {
 impl Plan {
     pub fn operator(&self, id: StepId, salt: [u64; 2]) -> StepOperator<'_> {
         let Step { name, spec, table, .. } = &self.steps[id];
-        spec.build(&Context { name, id, salt, table_key_format: table.map(|source| self.sources[source].key_format) })
+        spec.build(&Context {
+            name,
+            id,
+            salt,
+            demand: self.steps[id].demand,
+            table_key_format: table.map(|source| self.sources[source].key_format),
+        })
     }
 }

@@ -11,6 +11,7 @@ use crate::config::keys::Keys;
 use crate::expr::{EvalError, Row};
 use crate::format::fields::Fields;
 use crate::model::record::{Position, Reason, Record};
+use crate::steps::table::Column;
 
 #[derive(Clone, Copy)]
 pub struct SinkType {
@@ -37,10 +38,20 @@ pub struct Properties {
     /// Equal for two sinks of one type that write to one place. It may hold a secret.
     pub address: String,
     pub holds: Holds,
+    pub row_key: RowKey,
     /// Whether its records are committed to a topic first, and delivered from there by a stage of its own.
     pub has_outbox: bool,
     /// Whether it has expressions, for which a record's fields must be found.
     pub reads_fields: bool,
+}
+
+/// What tells which row of a table a write replaces or deletes.
+pub enum RowKey {
+    /// Nothing does, so the sink takes each new version as a record.
+    None,
+    /// The record's Kafka key.
+    OfRecord,
+    Columns(Vec<Column>),
 }
 
 /// What can be read back from a sink.

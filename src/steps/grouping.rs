@@ -26,7 +26,7 @@ pub struct Grouping {
     pub aggregates: Aggregates,
 }
 
-fn group_key(item: &Item<'_>) -> Option<(String, Expr)> {
+pub(super) fn group_key(item: &Item<'_>) -> Option<(String, Expr)> {
     match item.named_expression()? {
         (Some(name), key) => Some((name, key)),
         (None, _) => item.refuse(

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 mod cell;
+pub mod change;
 mod combiner;
 pub mod dedup;
 mod dirty;
@@ -13,12 +14,15 @@ pub mod lookup;
 pub mod map;
 pub mod operator;
 mod result;
+pub mod sink_key;
 pub mod spec;
+pub mod table;
 mod timers;
+pub mod top;
 pub mod trailing;
 pub mod window;
 
-pub use result::{json_of, value_of};
+pub use result::{json_of, row_key_text, value_of};
 
 pub const TYPES: &[spec::StepType] = &[
     filter::TYPE,
@@ -30,4 +34,5 @@ pub const TYPES: &[spec::StepType] = &[
     aggregate::TYPE,
     trailing::TYPE,
     join::TYPE,
+    top::TYPE,
 ];

@@ -8,6 +8,7 @@
 use std::fmt::Display;
 
 use super::lookup::operator::Table;
+use super::table::Demand;
 use crate::expr::{EvalError, Row};
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
@@ -25,12 +26,33 @@ pub enum Side {
     Right,
 }
 
+/// A change with the fields of both its rows found.
+#[derive(Clone, Copy)]
+pub struct RowChange<'a> {
+    pub key: &'a [u8],
+    /// `None` for a new row, and for one that retention has forgotten.
+    pub old: Option<Row<'a>>,
+    /// `None` for a delete.
+    pub new: Option<Row<'a>>,
+    /// The watermark that the change came with. The old row still has its own.
+    pub watermark: Watermark,
+}
+
+impl<'a> RowChange<'a> {
+    /// A stream's record, as a new row with no key.
+    pub fn insert(row: Row<'a>) -> Self {
+        Self { key: &[], old: None, new: Some(row), watermark: row.record.watermark }
+    }
+}
+
 /// What an operator may need beside its spec.
 pub struct Context<'p> {
     pub name: &'p str,
     pub id: StepId,
     /// Keys the hash that ids are stored as.
     pub salt: [u64; 2],
+    /// What its readers need, if it gives a table.
+    pub demand: Demand,
     /// That of the source whose rows it looks up.
     pub table_key_format: Option<Format>,
 }
@@ -114,12 +136,33 @@ pub trait Transform {
         self.apply(row, out)
     }
 
+    /// As [`PreShuffle::take_change`]. The cursor is that of a [`StepError::OutputFull`], if it has begun before.
+    fn apply_change(
+        &mut self,
+        _change: RowChange<'_>,
+        _cursor: Option<&[u8]>,
+        _out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        unreachable!("the step reads a table's versions, not its changes")
+    }
+
     /// Looks for types that mislead. Only a sample of the records comes here, so it need not be fast.
     fn inspect(&self, row: Row<'_>, out: &mut dyn Output) -> Vec<Notice>;
 }
 
 pub trait PreShuffle {
     fn take(&mut self, side: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError>;
+
+    /// Takes a change to a table. An old row that is bad or late never counted, and is passed over. If the new row is,
+    /// the step fails before it has written anything, and then gets the change again as a delete.
+    fn take_change(
+        &mut self,
+        _side: Side,
+        _change: RowChange<'_>,
+        _writer: &mut dyn ShuffleWriter,
+    ) -> Result<(), StepError> {
+        unreachable!("the step reads a table's versions, not its changes")
+    }
 
     /// As [`Transform::inspect`].
     fn inspect(&self, side: Side, row: Row<'_>) -> Vec<Notice>;

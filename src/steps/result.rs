@@ -83,6 +83,16 @@ pub fn group_key(group: &[u8], count: usize, out: &mut Vec<u8>) -> Result<Format
     Ok(Format::Json)
 }
 
+/// Replaces `out` with the Kafka key for a row of a table, written as that of a group is.
+pub fn row_key_text(key: &[u8], out: &mut Vec<u8>) -> Result<Format, Malformed> {
+    let (mut reader, mut count) = (Reader(key), 0);
+    while !reader.is_empty() {
+        Value::read_key(&mut reader)?;
+        count += 1;
+    }
+    group_key(key, count, out)
+}
+
 /// What a window adds to its group's fields and aggregates.
 #[derive(Clone, Copy)]
 pub struct WindowFields {

@@ -4,8 +4,9 @@
 use std::any::Any;
 
 use super::operator::{Context, StepOperator};
+use super::table::{Flow, Inputs};
 use crate::config::keys::{Keys, default, keys};
-use crate::config::{FieldPath, KnownFields, Table};
+use crate::config::{FieldPath, KnownFields, Mistake, Table};
 use crate::expr::Expr;
 
 #[derive(Clone, Copy)]
@@ -19,6 +20,11 @@ pub struct StepType {
 
 /// One step of a pipeline, with its expressions compiled.
 pub trait StepSpec: Any + Send + Sync {
+    /// Learns which of its inputs are tables, and says what it makes of them. Its properties may follow from that.
+    fn connect(&mut self, _inputs: Inputs<'_>) -> Result<Flow, Mistake> {
+        Ok(Flow::STREAM)
+    }
+
     fn properties(&self) -> Properties;
 
     /// The fields of what it gives out, from those of its input, or of its left and right inputs.
@@ -124,6 +130,11 @@ pub fn canonical<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> Vec<Str
 /// Expressions as a fingerprint has them.
 pub fn list<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> String {
     format!("[{}]", canonical(expressions).join(", "))
+}
+
+/// Whether one field is the other, holds it or lies inside it.
+pub fn overlaps(one: &FieldPath, other: &FieldPath) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 /// Whether an expression keeps its value when these fields are written or removed.

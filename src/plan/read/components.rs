@@ -36,8 +36,9 @@ pub fn read(top: &Table<'_>) -> (Pipeline, BTreeMap<String, Digests>) {
     let steps = steps.iter().flatten().map(|(name, item)| reader.step(name, item)).collect();
     let sinks = sinks.iter().flatten().map(|(name, item)| {
         let typed = item.typed_table("sink type", &crate::sinks::types(), |sink| (sink.name, sink.keys));
-        let spec =
-            typed.as_ref().and_then(|(sink, table)| Some(Sink { type_name: sink.name, spec: (sink.read)(table)? }));
+        let spec = typed
+            .as_ref()
+            .and_then(|(sink, table)| Some(Sink { type_name: sink.name, spec: (sink.read)(table)?, table: None }));
         reader.component(name, item, spec, typed.map(|(_, table)| table))
     });
     let pipeline = Pipeline {
@@ -69,9 +70,7 @@ impl Reader {
             true => Late::Kept,
             false => Late::Never,
         });
-        let step = typed.as_ref().and_then(|(step, table)| {
-            (step.read)(table).map(|spec| Step { type_name: step.name, properties: spec.properties(), spec })
-        });
+        let step = typed.as_ref().and_then(|(step, table)| (step.read)(table).map(|spec| Step::new(step.name, spec)));
         Component { late, ..self.component(name, item, step, typed.map(|(_, table)| table)) }
     }
 

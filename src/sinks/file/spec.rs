@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, default, keys, or_empty, required};
 use crate::config::{Item, Table, all};
 use crate::expr::Expr;
-use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, RowKey, SinkSpec, SinkType};
 
 pub const TYPE: SinkType = SinkType {
     name: "file",
@@ -53,6 +53,7 @@ impl SinkSpec for FileSink {
             place: format!("folder {}", self.path.display()),
             address: self.path.components().collect::<PathBuf>().display().to_string(),
             holds: Holds::Lines,
+            row_key: RowKey::None,
             has_outbox: false,
             reads_fields: !self.partition_by.is_empty(),
         }

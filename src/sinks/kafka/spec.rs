@@ -11,7 +11,8 @@ use crate::expr::Expr;
 use crate::format::encode::{Encoding, Subject};
 use crate::format::schema::Layout;
 use crate::model::record::Format;
-use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, RowKey, SinkSpec, SinkType};
+use crate::steps::table::Column;
 
 pub const TYPE: SinkType = SinkType {
     name: "kafka",
@@ -95,6 +96,7 @@ impl SinkSpec for KafkaSink {
             place: format!("topic {}", self.topic),
             address: self.topic.clone(),
             holds: Holds::Messages,
+            row_key: self.key.as_ref().map_or(RowKey::OfRecord, |key| RowKey::Columns(vec![Column::of(key)])),
             has_outbox: false,
             reads_fields: self.key.is_some() || self.timestamp.is_some() || !self.headers.is_empty(),
         }

@@ -210,7 +210,7 @@ fn key_of(table: &Table, row: &SinkRow<'_>) -> Option<u128> {
     let (mut scratch, mut hasher) = (Vec::new(), Xxh3::new());
     let object = row::values(row, &mut scratch);
     for &column in &table.key {
-        let raw = row::member_for_column(object, &table.columns[column].name).filter(|raw| *raw != b"null")?;
+        let raw = json::member_in_any_case(object, &table.columns[column].name).filter(|raw| *raw != b"null")?;
         let text = if raw.starts_with(b"\"") { json::read_string(raw) } else { String::from_utf8_lossy(raw) };
         hasher.update(text.as_bytes());
         hasher.update(&[0]);

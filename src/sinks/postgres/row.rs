@@ -6,6 +6,7 @@ use crate::expr::{Expr, Row};
 use crate::format::decode::behind_prefix;
 use crate::format::fields::{self, Fields, Slots};
 use crate::format::validate;
+use crate::model::change::Change;
 use crate::model::json;
 use crate::model::record::{Format, Reason, Record};
 use crate::model::value::Value;
@@ -16,7 +17,8 @@ const WRITE: u8 = 0;
 
 impl RowEncoder for PostgresSink {
     fn encode(&self, fields: &Fields, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Bad> {
-        let deletes = self.delete_when.as_ref().map_or(Ok(false), |condition| condition.test(row))?;
+        let deletes = row.record.change == Change::DELETES
+            || self.delete_when.as_ref().map_or(Ok(false), |condition| condition.test(row))?;
         out.push(if deletes { DELETE } else { WRITE });
         if row.record.value.is_none() {
             return write_tombstone_key(self, fields, row, out);
@@ -36,7 +38,7 @@ impl RowEncoder for PostgresSink {
     fn takes_tombstone(&self, record: &Record<'_>) -> bool {
         let row = Row { record, slots: &Slots::default() };
         let condition = self.delete_when.as_ref().filter(|condition| condition.reads().whole_value);
-        condition.is_some_and(|condition| condition.test(row).unwrap_or(true))
+        record.change == Change::DELETES || condition.is_some_and(|condition| condition.test(row).unwrap_or(true))
     }
 
     fn show(&self, row: &SinkRow<'_>, out: &mut Vec<u8>) {
@@ -85,7 +87,7 @@ fn write_tombstone_key(sink: &PostgresSink, fields: &Fields, row: Row<'_>, out: 
     fields.scan(&object, Format::Json, &mut slots).map_err(|error| Bad(Reason::Decode, error.to_string()))?;
     out.push(b'{');
     for column in &sink.primary_key {
-        let member = |name: &str| member_for_column(&object, name).map(Value::from_json);
+        let member = |name: &str| json::member_in_any_case(&object, name).map(Value::from_json);
         let value = match expr_of(column) {
             Some(expr) if expr.roots().iter().all(|root| json::member(&object, root).is_some()) => {
                 Some(expr.eval(Row { record: &record, slots: &slots })?).filter(|value| !value.is_null())
@@ -121,12 +123,6 @@ fn key_as_object(record: &Record<'_>, needed: &[String]) -> Vec<u8> {
     }
     object.push(b'}');
     object
-}
-
-/// The JSON text of the member that a column is filled from: the one spelt the same, or else in another case.
-pub fn member_for_column<'a>(object: &'a [u8], column: &str) -> Option<&'a [u8]> {
-    let folded = || json::members(object).find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, raw)| raw);
-    json::member(object, column).or_else(folded)
 }
 
 /// Whether the expression only names a field, and the record lacks that field.

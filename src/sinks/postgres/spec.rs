@@ -8,7 +8,8 @@ use crate::config::keys::{
 use crate::config::wording::suggest;
 use crate::config::{Item, Mistake, Table, all, split_path};
 use crate::expr::Expr;
-use crate::sinks::spec::{Destination, Holds, Properties, SinkSpec, SinkType};
+use crate::sinks::spec::{Destination, Holds, Properties, RowKey, SinkSpec, SinkType};
+use crate::steps::table::Column;
 
 pub const TYPE: SinkType = SinkType {
     name: "postgres",
@@ -76,11 +77,17 @@ impl SinkSpec for PostgresSink {
         let (verb, holds) =
             if self.primary_key.is_empty() { ("inserts", Holds::Rows) } else { ("upserts", Holds::Upserts) };
         let how = if self.outbox { "from the outbox" } else { "by two-phase commit" };
+        let column = |name: &String| {
+            let computed = self.columns.iter().find(|(column, _)| column == name);
+            computed.map_or_else(|| Column::Field(vec![name.clone()]), |(_, expr)| Column::of(expr))
+        };
+        let key: Vec<_> = self.primary_key.iter().map(column).collect();
         Properties {
             description: format!("postgres, {verb} into {}, exactly once {how}", self.table.written),
             place: format!("table {}", self.table.written),
             address: format!("{} {:?}", self.url, self.table.folded.last()),
             holds,
+            row_key: if key.is_empty() { RowKey::None } else { RowKey::Columns(key) },
             has_outbox: self.outbox,
             reads_fields: !self.columns.is_empty() || self.delete_when.is_some(),
         }

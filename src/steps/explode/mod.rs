@@ -3,9 +3,10 @@
 mod operator;
 
 use super::operator::{Context, StepOperator};
-use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
+use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, overlaps, spares};
+use super::table::{Deletes, Flow, Inputs, TableShape};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
-use crate::config::{FieldPath, KnownFields};
+use crate::config::{FieldPath, KnownFields, Mistake};
 use crate::expr::Expr;
 use crate::model::value::Value;
 
@@ -38,6 +39,17 @@ pub struct Explode {
 }
 
 impl StepSpec for Explode {
+    fn connect(&mut self, inputs: Inputs<'_>) -> Result<Flow, Mistake> {
+        let is_kept = |path: &&FieldPath| !self.remove.iter().chain([&self.into]).any(|other| overlaps(other, path));
+        Ok(Flow::passing(inputs.input.map(|table| TableShape {
+            key_names: table.key_names.iter().cloned().chain(["the element's index".into()]).collect(),
+            stable: table.stable_fields().filter(is_kept).cloned().collect(),
+            deletes: Deletes::ByOldRow,
+            retention: table.retention,
+            ..TableShape::default()
+        })))
+    }
+
     fn properties(&self) -> Properties {
         Properties {
             state: None,

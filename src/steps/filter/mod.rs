@@ -4,8 +4,9 @@ mod operator;
 
 use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing};
-use crate::config::KnownFields;
+use super::table::{Column, Deletes, Flow, Inputs, TableShape};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, required};
+use crate::config::{KnownFields, Mistake};
 use crate::expr::Expr;
 
 pub const TYPE: StepType = StepType {
@@ -24,6 +25,14 @@ keys! {
 pub struct Filter(pub Expr);
 
 impl StepSpec for Filter {
+    fn connect(&mut self, inputs: Inputs<'_>) -> Result<Flow, Mistake> {
+        Ok(Flow::passing(inputs.input.map(|table| {
+            // A condition on the key alone is true of every version of a row, or of none.
+            let is_fixed = table.is_stable(&Column::of(&self.0));
+            TableShape { deletes: if is_fixed { table.deletes } else { Deletes::ByOldRow }, ..table.clone() }
+        })))
+    }
+
     fn properties(&self) -> Properties {
         Properties {
             state: None,
@@ -45,6 +54,6 @@ impl StepSpec for Filter {
     }
 
     fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {
-        StepOperator::Transform(Box::new(operator::FilterOperator(&self.0)))
+        StepOperator::Transform(Box::new(operator::FilterOperator::new(&self.0)))
     }
 }

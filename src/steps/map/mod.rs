@@ -5,10 +5,11 @@ mod operator;
 use std::collections::BTreeSet;
 
 use super::operator::{Context, StepOperator};
-use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
+use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, overlaps, spares};
+use super::table::{Column, Flow, Inputs, TableShape};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional, or_empty};
 use crate::config::wording::quoted;
-use crate::config::{FieldPath, Item, KnownFields, Table, all, split_path};
+use crate::config::{FieldPath, Item, KnownFields, Mistake, Table, all, split_path};
 use crate::expr::Expr;
 
 pub const TYPE: StepType = StepType {
@@ -81,7 +82,49 @@ fn overlap<'t>(taken: &'t BTreeSet<FieldPath>, path: &FieldPath) -> Option<&'t F
     outer.or_else(|| taken.range(path.clone()..).next().filter(|next| next.starts_with(path)))
 }
 
+impl Map {
+    fn assignments(&self) -> impl Iterator<Item = &(FieldPath, Expr)> {
+        let selected = if let MapBase::Select(selected) = &self.base { &selected[..] } else { &[] };
+        let is_changed = |path: &FieldPath| self.changed().any(|other| overlaps(other, path));
+        let kept = selected.iter().filter(move |(path, _)| !is_changed(path));
+        kept.chain(self.set.iter().filter(|(path, _)| !self.drop.iter().any(|other| overlaps(other, path))))
+    }
+
+    fn changed(&self) -> impl Iterator<Item = &FieldPath> {
+        self.set.iter().map(|(path, _)| path).chain(&self.drop)
+    }
+
+    /// Where the result has a value of the input, if it does.
+    fn follow(&self, column: &Column) -> Option<Column> {
+        let is_kept = match column {
+            Column::Field(path) => {
+                matches!(self.base, MapBase::Input) && !self.changed().any(|other| overlaps(other, path))
+            }
+            Column::KafkaKey => true,
+            Column::Computed(expr) => self.preserves(expr),
+        };
+        let copy = self.assignments().find(|(_, expr)| Column::of(expr) == *column);
+        is_kept.then(|| column.clone()).or(copy.map(|(path, _)| Column::Field(path.clone())))
+    }
+}
+
 impl StepSpec for Map {
+    fn connect(&mut self, inputs: Inputs<'_>) -> Result<Flow, Mistake> {
+        Ok(Flow::passing(inputs.input.map(|table| {
+            let assigned =
+                self.assignments().filter(|(_, expr)| table.is_stable(&Column::of(expr))).map(|(path, _)| path);
+            let kept = table.stable_fields().filter(|path| {
+                let column = Column::Field(path.to_vec());
+                self.follow(&column) == Some(column)
+            });
+            TableShape {
+                key: table.key.as_ref().and_then(|key| key.iter().map(|column| self.follow(column)).collect()),
+                stable: kept.chain(assigned).cloned().collect(),
+                ..table.clone()
+            }
+        })))
+    }
+
     fn properties(&self) -> Properties {
         Properties {
             state: None,
@@ -116,7 +159,7 @@ impl StepSpec for Map {
         };
         !reads.whole_value
             && reads.paths.iter().all(|path| is_kept(&path[..1]))
-            && spares(partitioned_by, self.set.iter().map(|(path, _)| path).chain(&self.drop))
+            && spares(partitioned_by, self.changed())
     }
 
     fn build<'p>(&'p self, _: &Context<'p>) -> StepOperator<'p> {

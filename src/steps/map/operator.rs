@@ -7,10 +7,19 @@ use crate::format::edit::Edits;
 use crate::model::notice::Notice;
 use crate::model::record::Format;
 use crate::model::value::Value;
-use crate::steps::operator::{Output, StepError, Transform};
+use crate::steps::change::ChangeWriter;
+use crate::steps::operator::{Output, RowChange, StepError, Transform};
 use crate::steps::result::{edit, json_of};
 
 pub struct MapOperator<'p> {
+    mapper: Mapper<'p>,
+    /// For a change, the result of the old row.
+    old: Vec<u8>,
+    changes: ChangeWriter,
+}
+
+/// Computes new values.
+struct Mapper<'p> {
     plan: &'p Map,
     select: Assignments<'p>,
     set: Assignments<'p>,
@@ -53,12 +62,14 @@ impl<'p> MapOperator<'p> {
         };
         let mut set = Assignments::new(&plan.set);
         plan.drop.iter().for_each(|path| set.edits.remove(path));
-        Self { plan, select, set, base: Vec::new(), value: Vec::new() }
+        let mapper = Mapper { plan, select, set, base: Vec::new(), value: Vec::new() };
+        Self { mapper, old: Vec::new(), changes: ChangeWriter::default() }
     }
 }
 
-impl Transform for MapOperator<'_> {
-    fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError> {
+impl Mapper<'_> {
+    #[inline]
+    fn map<'a>(&'a mut self, row: Row<'a>) -> Result<(&'a [u8], Format), StepError> {
         let edits = !(self.plan.set.is_empty() && self.plan.drop.is_empty());
         let mut value = match &self.plan.base {
             MapBase::Input => json_of(row.record, &mut self.base),
@@ -70,8 +81,8 @@ impl Transform for MapOperator<'_> {
                 self.base.clear();
                 match expr.eval(row)? {
                     Value::Bytes(bytes) if !edits => {
-                        out.emit_with_value(row.record, &bytes, Format::Bytes);
-                        return Ok(());
+                        self.base.extend_from_slice(&bytes);
+                        return Ok((&self.base, Format::Bytes));
                     }
                     value => value.write_json(&mut self.base),
                 }
@@ -82,13 +93,38 @@ impl Transform for MapOperator<'_> {
             self.set.apply(row, value, &mut self.value)?;
             value = &self.value;
         }
-        out.emit_with_value(row.record, value, Format::Json);
+        Ok((value, Format::Json))
+    }
+}
+
+impl Transform for MapOperator<'_> {
+    fn apply(&mut self, row: Row<'_>, out: &mut dyn Output) -> Result<(), StepError> {
+        let (value, format) = self.mapper.map(row)?;
+        out.emit_with_value(row.record, value, format);
+        Ok(())
+    }
+
+    fn apply_change(&mut self, change: RowChange<'_>, _: Option<&[u8]>, out: &mut dyn Output) -> Result<(), StepError> {
+        let mut old = None;
+        if let Some(row) = change.old
+            && let Ok((value, format)) = self.mapper.map(row)
+        {
+            value.clone_into(&mut self.old);
+            old = Some(row.record.with_value(&self.old, format));
+        }
+        if let Some(new) = change.new {
+            let (value, format) = self.mapper.map(new)?;
+            out.emit_with_value(&self.changes.attach(change.key, old.as_ref(), new.record), value, format);
+        } else if let Some(old) = old {
+            self.changes.delete(change.key, &old, change.watermark, out);
+        }
         Ok(())
     }
 
     fn inspect(&self, row: Row<'_>, _: &mut dyn Output) -> Vec<Notice> {
-        let whole = if let MapBase::Value(expr) = &self.plan.base { Some(expr) } else { None };
-        let fields = self.select.fields.iter().chain(self.set.fields).map(|(_, expr)| expr);
+        let Mapper { plan, select, set, .. } = &self.mapper;
+        let whole = if let MapBase::Value(expr) = &plan.base { Some(expr) } else { None };
+        let fields = select.fields.iter().chain(set.fields).map(|(_, expr)| expr);
         fields.chain(whole).filter_map(|expr| expr.inspect(row)).collect()
     }
 }
