@@ -6,7 +6,7 @@
 //! | `input/SOURCE.jsonl`, `input/SOURCE.N.jsonl` | A source's one partition, or its partition N. |
 //! | `expected/SINK.jsonl` | A sink's values, in any order. A sink with no file must stay empty. |
 //! | `expected/dead-letter.jsonl` | The `reason`, `component`, `partition` and `offset` of each dead letter. |
-//! | `last_per.toml` | `SINK = [fields]`: only the last value for these fields counts, less its `revision`. |
+//! | `last_per.toml` | `SINK = [fields]`: only the last value for these fields counts, less its `revision`, unless it was deleted. |
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -93,9 +93,12 @@ impl Case {
         }
         let Some(key) = self.last_per.get(sink) else { return lines.iter().map(|line| canonical(line)).collect() };
         let keyed = |line: &String| {
-            (only(line, &|name| key.iter().any(|part| part == name)), only(line, &|name| name != "revision"))
+            let deleted = serde_json::from_str::<Object>(line).unwrap().remove("semel.delete");
+            let row = deleted.as_ref().map_or(&**line, |row| row.get());
+            let value = deleted.is_none().then(|| only(row, &|name| name != "revision"));
+            (only(row, &|name| key.iter().any(|part| part == name)), value)
         };
-        lines.iter().map(keyed).collect::<BTreeMap<_, _>>().into_values().collect()
+        lines.iter().map(keyed).collect::<BTreeMap<_, _>>().into_values().flatten().collect()
     }
 }
 
