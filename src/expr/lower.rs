@@ -182,6 +182,9 @@ impl<'a> Lowering<'a> {
         if let Some(depth) = self.parameters.iter().rev().position(|parameter| parameter == name) {
             return Ok(Node::new(Op::Parameter(depth), []));
         }
+        if self.may_read_own_record() {
+            return self.own_record(&Sql::Identifier(name.into()));
+        }
         if self.aggregates.is_some() {
             return Err(CompileError::new(
                 format!("the field {name:?} is outside any aggregate function"),

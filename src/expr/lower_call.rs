@@ -80,6 +80,9 @@ impl Lowering<'_> {
                 "remove DISTINCT or FILTER",
             ));
         }
+        if function.reads_record && self.may_read_own_record() && self.parameters.is_empty() {
+            return self.own_record(&Sql::Function(call.clone()));
+        }
         if function.reads_record && self.aggregates.is_some() {
             return Err(CompileError::new(
                 format!("{name}() is outside any aggregate function"),
@@ -105,6 +108,17 @@ impl Lowering<'_> {
         Ok(Node::call(function, args))
     }
 
+    /// Whether this is outside any call, in a column whose results each belong to one record.
+    pub fn may_read_own_record(&self) -> bool {
+        self.aggregates.as_ref().is_some_and(|calls| calls.is_for_each_record)
+    }
+
+    /// A read of that record is a lag of zero.
+    pub fn own_record(&mut self, read: &Sql) -> Lowered {
+        let zero = Sql::value(ast::Value::Number("0".into(), false));
+        self.aggregate("lag", false, &[read, &zero], &[], None)
+    }
+
     fn aggregate(
         &mut self,
         name: &str,
@@ -118,6 +132,10 @@ impl Lowering<'_> {
                 true => CompileError::new(
                     format!("{name}() is inside another aggregate function"),
                     "aggregate in two steps, the second reading the first",
+                ),
+                false if name == "lag" => CompileError::new(
+                    "lag() reads an earlier record, and this expression sees only one",
+                    "put it under `aggregate` in a trailing step",
                 ),
                 false => CompileError::new(
                     format!("{name}() is an aggregate function, and this expression sees one record"),

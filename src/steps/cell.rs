@@ -8,12 +8,14 @@ use hashbrown::HashSet;
 use super::combiner::Partial;
 use super::operator::Output;
 use crate::expr::EvalError;
-use crate::expr::aggregate::{Accumulator, Aggregates, Sets};
+use crate::expr::aggregate::{Accumulator, Aggregates, Reversible, Rows, Sets, Sign};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::{Store, after_prefix};
 
-const MEMBER: u8 = b'M';
+pub const MEMBER: u8 = b'M';
+/// The tag of a [`Tally`](super::tally::Tally)'s other rows.
+pub const CHOICE: u8 = b'O';
 const ROWS_AT_A_TIME: usize = 1_024;
 
 /// Replaces `key` with a row's key: a tag, a group, and times that sort.
@@ -44,6 +46,14 @@ impl SetKey<'_> {
         row_key(&mut prefix, MEMBER, self.0, self.1);
         let end = after_prefix(&prefix);
         (prefix, end)
+    }
+
+    pub fn visit_members(self, store: &Store, mut visit: impl FnMut(&[u8])) {
+        let (from, to) = self.range();
+        store.scan(&from, &to, |entry| {
+            visit(&entry.key[from.len()..]);
+            true
+        });
     }
 }
 
@@ -81,6 +91,17 @@ impl<'p> Cell<'p> {
     pub fn merge(&mut self, mut stored: Reader<'_>) -> Result<(), Malformed> {
         self.sets.read(&mut stored)?;
         self.aggregates.merge(&mut self.accumulator, &mut stored)
+    }
+
+    /// The same for aggregates that can take back, whose lists are in `rows`.
+    pub fn merge_reversible(&mut self, reversible: &mut Reversible, rows: &mut dyn Rows) -> Result<(), Malformed> {
+        self.sets.clone_from(reversible.sets());
+        reversible.merge_into(&mut self.accumulator, rows)
+    }
+
+    /// Gives each `lag` of this distance its value in `record`.
+    pub fn set_lags(&mut self, distance: u64, record: &Partial<'_>) -> Result<(), Malformed> {
+        self.aggregates.set_lags(&mut self.accumulator, distance, record.accumulator)
     }
 
     /// Merges a partial result, less its members.
@@ -135,7 +156,7 @@ impl<'p> Cell<'p> {
         self.key.extend_from_slice(member);
         if store.get(&self.key).is_none() {
             store.put(&self.key, &[], stamp);
-            self.sets.add(member)?;
+            self.sets.change(member, Sign::Add)?;
         }
         Ok(())
     }
@@ -148,14 +169,11 @@ impl<'p> Cell<'p> {
         store: &Store,
     ) -> Result<(), Malformed> {
         let mut union: HashSet<Box<[u8]>> = more.map(Box::from).collect();
-        for (from, to) in owners.map(SetKey::range) {
-            store.scan(&from, &to, |entry| {
-                union.get_or_insert_with(&entry.key[from.len()..], |member| member.into());
-                true
-            });
+        for owner in owners {
+            owner.visit_members(store, |member| _ = union.get_or_insert_with(member, |member| member.into()));
         }
         self.sets.reset();
-        union.iter().try_for_each(|member| self.sets.add(member))
+        union.iter().try_for_each(|member| self.sets.change(member, Sign::Add))
     }
 
     /// Deletes the members of `owner`. With an `heir`, they become its members and this cell's. Says whether it

@@ -19,12 +19,14 @@ const MOST_BYTES: usize = 4 << 20;
 const SLICE_BYTES: usize = 16;
 
 /// A partial result as its keyed operator reads it.
+#[derive(Clone, Copy)]
 pub struct Partial<'a> {
     pub group: &'a [u8],
     /// Two times, which each step gives its own meaning.
     pub span: [i64; 2],
     pub accumulator: &'a [u8],
-    members: &'a [u8],
+    /// Each as *bytes*.
+    pub members: &'a [u8],
 }
 
 impl<'a> Partial<'a> {
@@ -33,6 +35,16 @@ impl<'a> Partial<'a> {
         let (group, first) = (reader.bytes()?, reader.int()?);
         let span = [first, first.wrapping_add(reader.int()?)];
         Ok(Self { group, span, accumulator: reader.bytes()?, members: reader.0 })
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let [first, last] = self.span;
+        out.put_bytes(self.group);
+        out.put_int(first);
+        out.put_int(last.wrapping_sub(first));
+        out.put_bytes(self.accumulator);
+        out.extend_from_slice(self.members);
     }
 
     pub fn group_of(payload: &[u8]) -> &[u8] {
@@ -166,18 +178,14 @@ impl<'p> Combiner<'p> {
     /// Sends one partial, which is then empty again.
     pub fn send(&mut self, index: usize, record: Option<&Record<'_>>, writer: &mut dyn ShuffleWriter) {
         let partial = &mut self.partials[index];
-        let Some([first, last]) = partial.span.take() else { return };
+        let Some(span) = partial.span.take() else { return };
         let [payload, accumulator] = &mut self.scratch;
         accumulator.clear();
         self.grouping.aggregates.encode(&partial.accumulator, accumulator);
         self.grouping.aggregates.reset(&mut partial.accumulator);
         payload.clear();
         let group = &self.keys[partial.key.start..partial.key.end - SLICE_BYTES];
-        payload.put_bytes(group);
-        payload.put_int(first);
-        payload.put_int(last.wrapping_sub(first));
-        payload.put_bytes(accumulator);
-        payload.extend_from_slice(&partial.members);
+        Partial { group, span, accumulator, members: &partial.members }.encode(payload);
         writer.write(route(group), payload, record);
 
         // Forget its members, or the next record with one of them would be taken for a repeat.

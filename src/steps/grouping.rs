@@ -14,9 +14,18 @@ const EXAMPLE: &str = "{ orders = \"count(*)\" }";
 keys! {
     pub struct GroupingKeys {
         /// A list of fields or `"expression AS name"`.
-        group_by: Vec<(String, Expr)> = or_empty("one group", |list| all(list.one_or_many().iter().map(group_key))),
+        group_by: Vec<(String, Expr)> = or_empty("one group", group_keys),
         /// A table from names to aggregate expressions.
-        aggregate: Aggregates = required(EXAMPLE, aggregates),
+        aggregate: Aggregates = required(EXAMPLE, |table| aggregates(table, Aggregates::default())),
+    }
+}
+
+keys! {
+    pub struct RecordGroupingKeys {
+        /// A list of fields or `"expression AS name"`.
+        group_by: Vec<(String, Expr)> = or_empty("one group", group_keys),
+        /// A table from names to aggregate expressions, which may also use `lag` and the record's own fields.
+        aggregate: Aggregates = required(EXAMPLE, |table| aggregates(table, Aggregates::for_each_record())),
     }
 }
 
@@ -24,6 +33,10 @@ keys! {
 pub struct Grouping {
     pub keys: Vec<(String, Expr)>,
     pub aggregates: Aggregates,
+}
+
+fn group_keys(list: &Item<'_>) -> Option<Vec<(String, Expr)>> {
+    all(list.one_or_many().iter().map(group_key))
 }
 
 pub(super) fn group_key(item: &Item<'_>) -> Option<(String, Expr)> {
@@ -36,8 +49,8 @@ pub(super) fn group_key(item: &Item<'_>) -> Option<(String, Expr)> {
     }
 }
 
-fn aggregates(table: &Item<'_>) -> Option<Aggregates> {
-    let (entries, mut aggregates) = (table.entries()?, Aggregates::default());
+fn aggregates(table: &Item<'_>, mut aggregates: Aggregates) -> Option<Aggregates> {
+    let entries = table.entries()?;
     if entries.is_empty() {
         return table.refuse("there is no aggregate", format!("name one, such as aggregate = {EXAMPLE}"));
     }
@@ -47,7 +60,20 @@ fn aggregates(table: &Item<'_>) -> Option<Aggregates> {
 impl Grouping {
     /// `reserved` are the fields that the step adds to each result.
     pub fn read(table: &Table<'_>, reserved: &[&str]) -> Option<Self> {
-        let (keys, mut taken) = (GroupingKeys::read(table), HashSet::new());
+        let keys = GroupingKeys::read(table);
+        Self::check_names(table, keys.group_by.as_deref(), reserved);
+        Some(Self { keys: keys.group_by?, aggregates: keys.aggregate? })
+    }
+
+    /// For a step that gives a result for each record.
+    pub fn read_for_each_record(table: &Table<'_>) -> Option<Self> {
+        let keys = RecordGroupingKeys::read(table);
+        Self::check_names(table, keys.group_by.as_deref(), &[]);
+        Some(Self { keys: keys.group_by?, aggregates: keys.aggregate? })
+    }
+
+    fn check_names(table: &Table<'_>, group_by: Option<&[(String, Expr)]>, reserved: &[&str]) {
+        let mut taken = HashSet::new();
         let mut claim = |name: &str, shown: String, item: &Item<'_>, fix: &str| {
             if reserved.contains(&name) {
                 item.error(format!("the name {shown} is taken by a field that windows add to their results"), fix);
@@ -56,7 +82,7 @@ impl Grouping {
             }
         };
         let items = table.get("group_by").map(|list| list.one_or_many()).unwrap_or_default();
-        for ((name, _), item) in keys.group_by.iter().flatten().zip(&items) {
+        for ((name, _), item) in group_by.unwrap_or_default().iter().zip(&items) {
             // A name that the file does not spell out came from a variable.
             let shown = if item.written().contains(name) { quoted(name) } else { format!("in {}", item.shown()) };
             claim(name, shown, item, "give it another name, as in \"user.id AS user_id\"");
@@ -64,7 +90,6 @@ impl Grouping {
         for (name, item) in table.get("aggregate").iter().flat_map(Item::children) {
             claim(name, quoted(name), &item, "give the aggregate another name");
         }
-        Some(Self { keys: keys.group_by?, aggregates: keys.aggregate? })
     }
 
     /// `head` is the step's own part of the fingerprint.

@@ -17,6 +17,7 @@ mod result;
 pub mod sink_key;
 pub mod spec;
 pub mod table;
+mod tally;
 mod timers;
 pub mod top;
 pub mod trailing;

@@ -115,7 +115,10 @@ fn groups_and_aggregates() {
         (step("aggregate", "aggregate = {} #!"), "there is no aggregate", "count(*)"),
         (step("aggregate", "aggregate = { n = 'amount' } #!"), "steps.s.aggregate.n: ", ""),
         (step("aggregate", &format!("{COUNT}; retention = '0s' #!")), "too short", "or more"),
-        (whole_step("trailing", COUNT), "\"size\" is missing", "size = "),
+        (whole_step("trailing", COUNT), "no size or rows", "size = "),
+        (whole_step("trailing", "rows = 2; aggregate.x = 'lag(x, 2)'"), "always be null", "3 or more"),
+        (whole_step("trailing", "rows = 2; aggregate.x = 'lag(x, y)'"), "constant number", "lag(price, 2)"),
+        (whole_step("aggregate", "aggregate.x = 'lag(x)'"), "a whole group", "trailing step"),
         (whole_step("dedup", "id = 'k'"), "\"retention\" is missing", "\"24h\""),
         (step("dedup", "retention = '1h'; id = [] #!"), "the list is empty", "one expression"),
     ]);

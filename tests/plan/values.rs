@@ -92,6 +92,7 @@ fn fingerprints_are_stable() {
         plan.steps.iter().filter(|step| step.is_stateful()).map(|step| step.fingerprint.clone()).collect();
     let wanted = [
         r#"dedup; id ["id", kafka_key()]; version ["v"]; in place"#,
+        r#"trailing; rows 2; group_by []; aggregate [lag("price",0);lag("price")]; shuffled"#,
         r#"trailing; size 600000ms; group_by ["sku"]; aggregate [count()]; shuffled"#,
         r#"join; left; left_on ["z"]; right_on ["sku"]; before 1000ms; after 2000ms; shuffled"#,
         concat!(

@@ -13,7 +13,7 @@ use crate::model::number;
 use crate::model::sortable::Direction;
 use crate::model::value::Value;
 
-pub const NAMES: [&str; 23] = [
+pub const NAMES: [&str; 24] = [
     "count",
     "sum",
     "avg",
@@ -25,6 +25,7 @@ pub const NAMES: [&str; 23] = [
     "bool_or",
     "approx_count_distinct",
     "approx_percentile",
+    "lag",
     "max_by",
     "min_by",
     "array_agg",
@@ -42,7 +43,10 @@ pub const NAMES: [&str; 23] = [
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Count,
-    Distinct { set: usize, reduction: Reduction },
+    Distinct {
+        set: usize,
+        reduction: Reduction,
+    },
     Sum,
     Average,
     Min,
@@ -55,6 +59,14 @@ pub enum Kind {
     ApproxPercentile(Decimal),
     List(Selection, Listed),
     Spread(Measure),
+    /// The value in the record that is this many before the one that the result belongs to.
+    Lag(u64),
+}
+
+impl Kind {
+    pub fn lag(self) -> Option<u64> {
+        if let Self::Lag(distance) = self { Some(distance) } else { None }
+    }
 }
 
 /// What is made of the values in a list.
@@ -97,13 +109,21 @@ pub struct Call {
 
 /// The different calls in all the columns of a step.
 #[derive(Clone, Debug, Default)]
-pub struct Calls(pub(super) Vec<Call>);
+pub struct Calls {
+    pub(super) list: Vec<Call>,
+    /// Whether each result belongs to one record.
+    pub is_for_each_record: bool,
+}
 
 impl Calls {
+    pub(super) fn for_each_record() -> Self {
+        Self { list: Vec::new(), is_for_each_record: true }
+    }
+
     /// The index of a call, which is added unless an equal one is there.
     pub fn add(&mut self, mut syntax: Syntax<'_>) -> Result<usize, CompileError> {
         let canonical = syntax.canonical();
-        if let Some(index) = self.0.iter().position(|call| call.canonical == canonical) {
+        if let Some(index) = self.list.iter().position(|call| call.canonical == canonical) {
             return Ok(index);
         }
         let sort_keys = syntax.order.iter_mut().map(|(key, _)| key);
@@ -116,8 +136,15 @@ impl Calls {
             let direction = Direction { descending: syntax.name == "max_by", nulls_first: false };
             sort_keys.extend(args.map(|by| (by, direction)));
         }
-        self.0.push(Call { kind, canonical, name: syntax.name.to_owned(), argument, sort_keys, filter: syntax.filter });
-        Ok(self.0.len() - 1)
+        self.list.push(Call {
+            kind,
+            canonical,
+            name: syntax.name.to_owned(),
+            argument,
+            sort_keys,
+            filter: syntax.filter,
+        });
+        Ok(self.list.len() - 1)
     }
 
     fn kind(&self, syntax: &Syntax<'_>) -> Result<Kind, CompileError> {
@@ -151,6 +178,18 @@ impl Calls {
             (_, [_]) if name.starts_with("stddev") || name.starts_with("var") => {
                 Kind::Spread(Measure { sample: !name.ends_with("_pop"), root: name.starts_with("stddev") })
             }
+            ("lag", _) if !self.is_for_each_record => {
+                return Err(CompileError::new(
+                    "lag() looks back from one record, and this step gives a result for a whole group",
+                    "put it under `aggregate` in a trailing step, or use first(x) or last(x) here",
+                ));
+            }
+            ("lag", _) => Kind::Lag(distance(args).filter(|_| syntax.filter.is_none()).ok_or_else(|| {
+                CompileError::new(
+                    "lag() takes a value and a constant number of records, and no FILTER",
+                    "write lag(price), lag(price, 2), or coalesce(lag(price), 0) for a default",
+                )
+            })?),
             ("count", [] | [_]) => Kind::Count,
             ("sum", [_]) => Kind::Sum,
             ("avg", [_]) => Kind::Average,
@@ -177,7 +216,7 @@ impl Calls {
     }
 
     pub(super) fn sets(&self) -> impl Iterator<Item = Reduction> {
-        self.0.iter().filter_map(|call| match call.kind {
+        self.list.iter().filter_map(|call| match call.kind {
             Kind::Distinct { reduction, .. } => Some(reduction),
             _ => None,
         })
@@ -213,6 +252,14 @@ impl Syntax<'_> {
     }
 }
 
+fn distance(args: &[Node]) -> Option<u64> {
+    match args {
+        [_] => Some(1),
+        [_, distance] => distance.as_literal()?.as_decimal()?.to_i64()?.try_into().ok(),
+        _ => None,
+    }
+}
+
 fn fraction(args: &[Node]) -> Option<Decimal> {
     let [_, fraction] = args else { return None };
     let fraction = fraction.as_literal()?.as_decimal()?;
@@ -222,7 +269,7 @@ fn fraction(args: &[Node]) -> Option<Decimal> {
 impl Call {
     pub(super) fn add_reads(&self, reads: &mut Reads) {
         // Records of one event time are ordered by where they are in Kafka.
-        reads.origin |= matches!(self.kind, Kind::First | Kind::Last | Kind::List(..));
+        reads.origin |= matches!(self.kind, Kind::First | Kind::Last | Kind::List(..) | Kind::Lag(1..));
         let sort_keys = self.sort_keys.iter().map(|(key, _)| key);
         self.argument.iter().chain(sort_keys).chain(&self.filter).for_each(|node| reads.add(node));
     }
@@ -277,7 +324,7 @@ impl Call {
             Kind::BoolAnd | Kind::BoolOr if !matches!(value, Value::Bool(_)) => {
                 return Err(EvalError::expected("true or false", value));
             }
-            Kind::Min | Kind::Max | Kind::BoolAnd | Kind::BoolOr | Kind::First | Kind::Last => {
+            Kind::Min | Kind::Max | Kind::BoolAnd | Kind::BoolOr | Kind::First | Kind::Last | Kind::Lag(_) => {
                 let timed = matches!(self.kind, Kind::First | Kind::Last).then_some(row.record);
                 state::write_candidate(timed, value, bytes);
                 Input::Candidate(start..bytes.len())

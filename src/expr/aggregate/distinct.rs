@@ -36,6 +36,11 @@ impl DistinctSketch {
         }
     }
 
+    /// `None` once they are too many to keep.
+    pub fn hashes(&self) -> Option<&[u64]> {
+        self.registers.is_empty().then_some(&self.hashes)
+    }
+
     fn make_dense(&mut self) {
         self.registers.resize(REGISTERS, 0);
         self.hashes.drain(..).for_each(|hash| note(&mut self.registers, hash));

@@ -33,12 +33,38 @@ impl<'a> Entry<'a> {
         out.put_bytes(self.value);
     }
 
-    fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         Ok(Self { order: reader.bytes()?, value: reader.bytes()? })
     }
 
     pub fn value(self) -> Result<Value<'a>, Malformed> {
         Value::read_key(&mut Reader(self.value))
+    }
+
+    /// Bytes that are the same for entries with equal values.
+    pub fn key(self) -> Vec<u8> {
+        let mut key = Vec::new();
+        self.value().unwrap_or(Value::Null).write_key(&mut key);
+        key
+    }
+}
+
+/// How much of a list is used, as its entries are gone through in order.
+pub struct Room {
+    selection: Selection,
+    entries: usize,
+    bytes: usize,
+}
+
+impl Room {
+    /// Counts an entry that is kept, and says whether the next could be.
+    pub fn take(&mut self, entry: Entry<'_>) -> bool {
+        self.entries += 1;
+        self.bytes += match self.selection.distinct {
+            true => DISTINCT_ORDER_BYTES + entry.key().len(),
+            false => entry.order.len() + entry.value.len(),
+        };
+        self.entries < self.selection.limit && self.bytes <= MAX_RECORD_BYTES
     }
 }
 
@@ -104,24 +130,22 @@ impl List {
     fn kept(&self) -> (Vec<Entry<'_>>, bool) {
         let mut entries: Vec<_> = self.entries().collect();
         entries.sort();
-        let (mut seen, mut bytes, mut count) = (HashSet::new(), 0, 0);
+        let (mut seen, mut room, mut has_room) = (HashSet::new(), self.room(), true);
         entries.retain(|entry| {
-            if count == self.selection.limit || bytes > MAX_RECORD_BYTES {
-                return false;
-            }
-            let mut size = entry.order.len() + entry.value.len();
-            if self.selection.distinct {
-                let mut key = Vec::new();
-                entry.value().unwrap_or(Value::Null).write_key(&mut key);
-                size = DISTINCT_ORDER_BYTES + key.len();
-                if !seen.insert(key) {
-                    return false;
-                }
-            }
-            (bytes, count) = (bytes + size, count + 1);
-            true
+            let is_kept = has_room && (!self.selection.distinct || seen.insert(entry.key()));
+            has_room = has_room && (!is_kept || room.take(*entry));
+            is_kept
         });
-        (entries, bytes > MAX_RECORD_BYTES && self.selection.limit > 1)
+        (entries, room.bytes > MAX_RECORD_BYTES && self.selection.limit > 1)
+    }
+
+    /// That of an empty list.
+    pub fn room(&self) -> Room {
+        Room { selection: self.selection, entries: 0, bytes: 0 }
+    }
+
+    pub fn is_distinct(&self) -> bool {
+        self.selection.distinct
     }
 
     pub fn first(&self) -> Value<'_> {

@@ -6,7 +6,9 @@
 mod call;
 mod distinct;
 mod list;
+mod multiset;
 mod percentile;
+mod reversible;
 mod sets;
 mod spread;
 mod state;
@@ -25,7 +27,10 @@ use crate::model::decimal::Decimal;
 use crate::model::notice::Notice;
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
+use call::Kind;
 pub(super) use call::{Calls, NAMES, Syntax};
+pub use multiset::{Rows, Sign};
+pub use reversible::Reversible;
 pub use sets::Sets;
 use state::State;
 
@@ -39,6 +44,21 @@ pub struct Aggregates {
 /// What a group has seen so far: one state for each call.
 #[derive(Clone, Debug)]
 pub struct Accumulator(Vec<State>);
+
+impl Accumulator {
+    /// Empties it, and keeps its memory.
+    fn reset(&mut self) {
+        self.0.iter_mut().for_each(State::reset);
+    }
+
+    fn merge(&mut self, encoded: &mut Reader<'_>) -> Result<(), Malformed> {
+        self.0.iter_mut().try_for_each(|state| state.merge(encoded))
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.0.iter().for_each(|state| state.encode(out));
+    }
+}
 
 /// What one record brings to each call. It is meant to be reused.
 #[derive(Debug, Default)]
@@ -54,7 +74,7 @@ enum Input {
     Skip,
     Count,
     Number(Decimal),
-    /// What a `min`, `max`, `first` or `last` would hold if this record won.
+    /// What a `min`, `max`, `first`, `last` or `lag` would hold if this record won.
     Candidate(Range<usize>),
     /// What a list would keep of this record.
     Entry {
@@ -87,13 +107,18 @@ impl Inputs {
 }
 
 impl Aggregates {
+    /// For results that each belong to one record. They may use `lag`, and read that record outside any call.
+    pub fn for_each_record() -> Self {
+        Self { columns: Vec::new(), calls: Calls::for_each_record() }
+    }
+
     /// Adds a column, and gives what is read by the calls that no earlier column has. On an error nothing is added.
     pub fn push(&mut self, name: &str, text: &str, fields: &mut Fields) -> Result<Reads, CompileError> {
-        let known = self.calls.0.len();
-        let column = self.compile(text, fields).inspect_err(|_| self.calls.0.truncate(known))?;
+        let known = self.calls.list.len();
+        let column = self.compile(text, fields).inspect_err(|_| self.calls.list.truncate(known))?;
         self.columns.push((name.to_owned(), column));
         let mut reads = Reads::default();
-        self.calls.0[known..].iter().for_each(|call| call.add_reads(&mut reads));
+        self.calls.list[known..].iter().for_each(|call| call.add_reads(&mut reads));
         Ok(reads)
     }
 
@@ -115,7 +140,7 @@ impl Aggregates {
 
     /// The calls in order, which is all that decides how an encoded accumulator is read.
     pub fn canonical(&self) -> String {
-        self.calls.0.iter().map(|call| call.canonical.as_str()).collect::<Vec<_>>().join(";")
+        self.calls.list.iter().map(|call| call.canonical.as_str()).collect::<Vec<_>>().join(";")
     }
 
     /// Their members are for the caller to keep.
@@ -124,17 +149,32 @@ impl Aggregates {
         Sets(self.calls.sets().map(set).collect())
     }
 
+    /// How many records back the furthest `lag` looks. A read of the record itself is a lag of zero.
+    pub fn longest_lag(&self) -> Option<u64> {
+        self.calls.list.iter().filter_map(|call| call.kind.lag()).max()
+    }
+
+    /// Gives each lag of this distance its value, from the encoded accumulator of the one record that is so far back.
+    pub fn set_lags(&self, into: &mut Accumulator, distance: u64, record: &[u8]) -> Result<(), Malformed> {
+        let is_wanted = |kind: Kind| kind.lag() == Some(distance);
+        let Some(last) = self.calls.list.iter().rposition(|call| is_wanted(call.kind)) else { return Ok(()) };
+        let encoded = &mut Reader(record);
+        self.calls.list[..=last].iter().zip(&mut into.0).try_for_each(|(call, state)| {
+            if is_wanted(call.kind) { state.merge(encoded) } else { State::new(call.kind).merge(encoded) }
+        })
+    }
+
     pub fn start(&self) -> Accumulator {
-        Accumulator(self.calls.0.iter().map(|call| State::new(call.kind)).collect())
+        Accumulator(self.calls.list.iter().map(|call| State::new(call.kind)).collect())
     }
 
     /// Empties an accumulator, and keeps its memory.
     pub fn reset(&self, accumulator: &mut Accumulator) {
-        accumulator.0.iter_mut().for_each(State::reset);
+        accumulator.reset();
     }
 
     pub fn inspect(&self, row: Row<'_>) -> impl Iterator<Item = Notice> {
-        self.calls.0.iter().filter_map(move |call| call.inspect(row))
+        self.calls.list.iter().filter_map(move |call| call.inspect(row))
     }
 
     /// Evaluates every argument. All that can fail does so here, so that a bad record changes no accumulator.
@@ -142,7 +182,7 @@ impl Aggregates {
     pub fn read(&self, row: Row<'_>, inputs: &mut Inputs) -> Result<(), EvalError> {
         inputs.each.clear();
         inputs.bytes.clear();
-        for call in &self.calls.0 {
+        for call in &self.calls.list {
             let input = call.read(row, &mut inputs.bytes).inspect_err(|_| inputs.each.clear())?;
             inputs.each.push(input);
         }
@@ -158,11 +198,11 @@ impl Aggregates {
 
     /// Adds all that an encoded accumulator has seen.
     pub fn merge(&self, into: &mut Accumulator, encoded: &mut Reader<'_>) -> Result<(), Malformed> {
-        into.0.iter_mut().try_for_each(|state| state.merge(encoded))
+        into.merge(encoded)
     }
 
     pub fn encode(&self, accumulator: &Accumulator, out: &mut Vec<u8>) {
-        accumulator.0.iter().for_each(|state| state.encode(out));
+        accumulator.encode(out);
     }
 
     /// Gives each column in order, until one fails.
@@ -189,6 +229,6 @@ pub(super) struct Group<'a> {
 
 impl<'a> Group<'a> {
     pub fn result(&self, call: usize) -> Evaluated<'a> {
-        self.accumulator.0[call].result(self.calls.0[call].kind, self.sets)
+        self.accumulator.0[call].result(self.calls.list[call].kind, self.sets)
     }
 }

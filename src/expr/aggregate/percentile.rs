@@ -3,6 +3,7 @@
 //! A bucket is a float rounded to six bits of fraction, which is off by at most 1/128. That takes no logarithm, so
 //! every platform picks the same one. Decimals span about 250 powers of two, which bounds the number of buckets.
 
+use super::multiset::Sign;
 use crate::expr::EvalError;
 use crate::model::decimal::{Decimal, Rounding};
 use crate::model::number;
@@ -38,6 +39,17 @@ impl Histogram {
         match self.0.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
             Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(count),
             Err(at) => self.0.insert(at, (bucket, count)),
+        }
+    }
+
+    pub fn change(&mut self, part: &Self, sign: Sign) {
+        for &(bucket, count) in &part.0 {
+            match self.0.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
+                _ if sign == Sign::Add => self.add(bucket, count),
+                Ok(at) if self.0[at].1 > count => self.0[at].1 -= count,
+                Ok(at) => _ = self.0.remove(at),
+                Err(_) => {}
+            }
         }
     }
 

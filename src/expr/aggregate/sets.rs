@@ -1,5 +1,6 @@
 //! What is known of the sets of `count(distinct)`, `sum(distinct)` and `avg(distinct)`. A step keeps their members.
 
+use super::multiset::Sign;
 use super::sum::Sum;
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Put, Reader};
@@ -29,13 +30,14 @@ impl Sets {
         }
     }
 
-    /// Counts a member that its set did not have. It is the number of that set, and then a value as a key.
-    pub fn add(&mut self, member: &[u8]) -> Result<(), Malformed> {
+    /// Counts a member that joins or leaves its set. It is the number of that set, and then a value as a key.
+    pub fn change(&mut self, member: &[u8], sign: Sign) -> Result<(), Malformed> {
         let mut reader = Reader(member);
         let set = self.0.get_mut(reader.uint()? as usize).ok_or(Malformed)?;
-        set.size += 1;
+        sign.apply(&mut set.size, 1);
         if let Some(sum) = &mut set.sum {
-            sum.add(Value::read_key(&mut reader)?.as_decimal().ok_or(Malformed)?);
+            let term = Value::read_key(&mut reader)?.as_decimal().ok_or(Malformed)?;
+            if sign == Sign::Add { sum.add(term) } else { sum.take_back(term) }
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Variance and standard deviation, from exact sums. Floats would make them depend on the order of records.
 
-use num_bigint::{BigInt, Sign};
+use num_bigint::BigInt;
 
+use super::multiset::Sign;
 use crate::expr::{EvalError, convert};
 use crate::model::decimal::{Decimal, MAX_DIGITS, QUOTIENT_DIGITS};
 use crate::model::value::Value;
@@ -37,6 +38,15 @@ impl Spread {
     pub fn add(&mut self, term: Decimal) {
         let sum = BigInt::from(term.mantissa());
         self.include(Self { count: 1, scale: term.scale(), squares: &sum * &sum, sum });
+    }
+
+    /// A scale that is left behind changes no digit of the result.
+    pub fn change(&mut self, terms: &Self, sign: Sign) {
+        if sign == Sign::Add {
+            return self.include(terms.clone());
+        }
+        self.include(Self { count: 0, scale: terms.scale, sum: -&terms.sum, squares: -&terms.squares });
+        sign.apply(&mut self.count, terms.count);
     }
 
     fn include(&mut self, mut other: Self) {
@@ -75,7 +85,7 @@ impl Spread {
         let degrees = self.count.saturating_sub(measure.sample.into());
         let deviations = &self.squares * self.count - &self.sum * &self.sum;
         // Only damaged state has a negative sum of squared deviations, which has no root.
-        if degrees == 0 || deviations.sign() == Sign::Minus {
+        if degrees == 0 || deviations < BigInt::ZERO {
             return Ok(Value::Null);
         }
         let (variance, places) =

@@ -12,7 +12,9 @@ use super::spread::Spread;
 use super::sum::Sum;
 use crate::expr::EvalError;
 use crate::expr::eval::Evaluated;
+use crate::model::event_time::EventTime;
 use crate::model::record::{ElementPath, Origin, Record};
+use crate::model::sortable::{self, Direction};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Put, Reader};
 
@@ -27,6 +29,8 @@ pub enum State {
     Percentile(Histogram),
     List(Box<List>),
     Spread(Box<Spread>),
+    /// The value of one record, which nothing is merged with.
+    Lag(Best),
 }
 
 impl State {
@@ -44,6 +48,7 @@ impl State {
             Kind::ApproxPercentile(_) => Self::Percentile(Histogram::default()),
             Kind::List(selection, _) => Self::List(Box::new(List::new(selection))),
             Kind::Spread(_) => Self::Spread(Box::default()),
+            Kind::Lag(_) => Self::Lag(Best { wanted: Ordering::Less, timed: false, held: Vec::new() }),
         }
     }
 
@@ -52,7 +57,7 @@ impl State {
             Self::External => {}
             Self::Count(count) => *count = 0,
             Self::Sum(sum) => *sum = Sum::default(),
-            Self::Best(best) => best.held.clear(),
+            Self::Best(best) | Self::Lag(best) => best.held.clear(),
             Self::Distinct(sketch) => sketch.clear(),
             Self::Percentile(histogram) => histogram.clear(),
             Self::List(list) => list.clear(),
@@ -66,7 +71,7 @@ impl State {
             (_, Input::Skip) | (Self::External, Input::Member { .. }) => {}
             (Self::Count(count), Input::Count) => *count = count.saturating_add(1),
             (Self::Sum(sum), Input::Number(number)) => sum.add(*number),
-            (Self::Best(best), Input::Candidate(range)) => {
+            (Self::Best(best) | Self::Lag(best), Input::Candidate(range)) => {
                 best.offer(&bytes[range.clone()]).expect("a candidate was written by `read`, or checked by `merge`");
             }
             (Self::Distinct(sketch), Input::Hash(hash)) => sketch.add(*hash),
@@ -84,7 +89,7 @@ impl State {
             Self::External => {}
             Self::Count(count) => *count = count.saturating_add(encoded.uint()?),
             Self::Sum(sum) => sum.merge(encoded)?,
-            Self::Best(best) => best.offer(encoded.bytes()?)?,
+            Self::Best(best) | Self::Lag(best) => best.offer(encoded.bytes()?)?,
             Self::Distinct(sketch) => sketch.merge(encoded)?,
             Self::Percentile(histogram) => histogram.merge(encoded)?,
             Self::List(list) => list.merge(encoded)?,
@@ -98,7 +103,7 @@ impl State {
             Self::External => {}
             Self::Count(count) => out.put_uint(*count),
             Self::Sum(sum) => sum.encode(out),
-            Self::Best(best) => out.put_bytes(&best.held),
+            Self::Best(best) | Self::Lag(best) => out.put_bytes(&best.held),
             Self::Distinct(sketch) => sketch.encode(out),
             Self::Percentile(histogram) => histogram.encode(out),
             Self::List(list) => list.encode(out),
@@ -112,12 +117,15 @@ impl State {
             (Self::External, Kind::Distinct { set, reduction }) => match &sets.0[set] {
                 Set { size, sum: None } => count(*size),
                 Set { sum: Some(sum), .. } if reduction == Reduction::Average => sum.average(),
-                Set { sum: Some(sum), .. } => sum.total(),
+                // The scale of members that were taken back must not show.
+                Set { sum: Some(sum), .. } => sum.trimmed_total(),
             },
             (Self::Count(seen), _) => count(*seen),
             (Self::Sum(sum), Kind::Average) => sum.average(),
             (Self::Sum(sum), _) => sum.total(),
-            (Self::Best(best), _) => Ok(best.read(&best.held).map_or(Value::Null, |(_, value)| value)),
+            (Self::Best(best) | Self::Lag(best), _) => {
+                Ok(best.read(&best.held).map_or(Value::Null, |(_, value)| value))
+            }
             (Self::Distinct(sketch), _) => count(sketch.estimate()),
             (Self::Percentile(histogram), Kind::ApproxPercentile(fraction)) => histogram.percentile(fraction),
             (Self::List(list), Kind::List(_, Listed::Winner)) => Ok(list.first()),
@@ -160,7 +168,33 @@ impl Best {
         Ok((position, Value::read_key(&mut reader)?))
     }
 
-    fn offer(&mut self, candidate: &[u8]) -> Result<(), Malformed> {
+    /// Empty if there is no candidate.
+    pub fn held(&self) -> &[u8] {
+        &self.held
+    }
+
+    pub fn hold(&mut self, candidate: &[u8]) {
+        candidate.clone_into(&mut self.held);
+    }
+
+    /// The candidate that it holds, behind an order in which the winner of [`Self::offer`] comes first.
+    pub fn entry<'a>(&'a self, order: &'a mut Vec<u8>) -> Result<Option<Entry<'a>>, Malformed> {
+        if self.held.is_empty() {
+            return Ok(None);
+        }
+        let (position, value) = self.read(&self.held)?;
+        order.clear();
+        if let Some((time, origin, element)) = position {
+            Record { time: EventTime(time), origin, element, ..Record::default() }.write_order(order);
+        }
+        value.write_sortable(Direction::default(), order);
+        if self.wanted.is_gt() {
+            sortable::invert(order);
+        }
+        Ok(Some(Entry { order, value: &self.held }))
+    }
+
+    pub fn offer(&mut self, candidate: &[u8]) -> Result<(), Malformed> {
         if candidate.is_empty() {
             return Ok(());
         }
@@ -172,8 +206,7 @@ impl Best {
             order == self.wanted || (order.is_eq() && candidate < self.held.as_slice())
         };
         if wins {
-            self.held.clear();
-            self.held.extend_from_slice(candidate);
+            self.hold(candidate);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use ethnum::{I256, U256};
 
+use super::multiset::Sign;
 use crate::expr::EvalError;
 use crate::model::decimal::{Decimal, MAX_DIGITS, power_of_ten};
 use crate::model::value::Value;
@@ -28,6 +29,15 @@ impl Sum {
         let limit = term.scale() + HALF;
         self.huge |= limit < MAX_DIGITS && term.mantissa().abs() >= power_of_ten(limit);
         self.include(I256::new(term.mantissa()), term.scale(), 1);
+    }
+
+    /// The scale stays as it was, unless this was the last term.
+    pub fn take_back(&mut self, term: Decimal) {
+        self.include(-I256::new(term.mantissa()), term.scale(), 0);
+        self.count = self.count.saturating_sub(1);
+        if self.count == 0 {
+            *self = Self::default();
+        }
     }
 
     #[inline]
@@ -71,6 +81,10 @@ impl Sum {
         self.finish(Some)
     }
 
+    pub fn trimmed_total(&self) -> Result<Value<'static>, EvalError> {
+        self.finish(|total| Some(total.trimmed()))
+    }
+
     pub fn average(&self) -> Result<Value<'static>, EvalError> {
         self.finish(|total| total.divided_by(Decimal::new(self.count.into(), 0)?))
     }
@@ -83,5 +97,52 @@ impl Sum {
         let may_have_wrapped = self.huge && self.scale > HALF;
         let total = Decimal::from_wide(self.total, self.scale).filter(|_| !may_have_wrapped);
         total.and_then(then).map(Value::from).ok_or_else(EvalError::overflow)
+    }
+}
+
+/// A sum in parts, one for each scale and size of term, so that a term which is taken back leaves no trace. In one
+/// sum, 1.50 would leave its two places behind, and a very long term its overflow.
+#[derive(Default)]
+pub struct SumsByScale(Vec<Sum>);
+
+impl SumsByScale {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Gives the whole sum as it is afterwards.
+    pub fn change(&mut self, terms: &Sum, sign: Sign) -> Sum {
+        match (self.0.binary_search_by_key(&(terms.scale, terms.huge), |part| (part.scale, part.huge)), sign) {
+            (Ok(at), Sign::Add) => self.0[at].include(terms.total, terms.scale, terms.count),
+            (Err(at), Sign::Add) => self.0.insert(at, terms.clone()),
+            (Ok(at), Sign::TakeBack) => {
+                let part = &mut self.0[at];
+                (part.total, part.count) =
+                    (part.total.wrapping_sub(terms.total), part.count.saturating_sub(terms.count));
+            }
+            (Err(_), Sign::TakeBack) => {}
+        }
+        self.0.retain(|part| part.count > 0);
+        let mut whole = Sum::default();
+        for part in &self.0 {
+            whole.huge |= part.huge;
+            whole.include(part.total, part.scale, part.count);
+        }
+        whole
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_uint(self.0.len() as u64);
+        self.0.iter().for_each(|part| part.encode(out));
+    }
+
+    /// Adds the parts that [`Self::encode`] wrote to none.
+    pub fn read(&mut self, encoded: &mut Reader<'_>) -> Result<(), Malformed> {
+        for _ in 0..encoded.uint()? {
+            let mut part = Sum::default();
+            part.merge(encoded)?;
+            self.0.push(part);
+        }
+        Ok(())
     }
 }

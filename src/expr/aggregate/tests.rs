@@ -1,4 +1,4 @@
-use super::{Accumulator, Aggregates, Inputs, Sets};
+use super::{Accumulator, Aggregates, Inputs, Sets, Sign};
 use crate::expr::tests::matches;
 use crate::expr::{EvalError, Row};
 use crate::format::fields::{Fields, Slots};
@@ -42,7 +42,7 @@ impl Step {
         for event in events {
             seen.extend(self.read(event).unwrap().members().map(|(set, key)| [&[set as u8], key].concat()));
         }
-        seen.iter().for_each(|member| sets.add(member).unwrap());
+        seen.iter().for_each(|member| sets.change(member, Sign::Add).unwrap());
         sets
     }
 

@@ -144,7 +144,7 @@ pub const HINTS: &[(&str, &str)] = &[
     ),
     (
         "lag lead",
-        "a trailing step sees the earlier records of a group, and a join step pairs records that are near in time",
+        "a trailing step has lag(x) for the earlier records of a group, and a join step pairs records that are near in time",
     ),
     (
         "ntile percent_rank cume_dist nth_value histogram mode corr covar_pop covar_samp skewness kurtosis bit_and \

@@ -1,23 +1,29 @@
-//! `trailing`: each record at once, with aggregates over its group's recent records.
+//! `trailing`: each record, with aggregates over its group's recent records.
 //!
-//! Rows: cells for each millisecond, and for two coarser grids above that. Any stretch of time is a few dozen coarse
-//! cells and some fine ones at its edges, so a busy group does not cost a pass over all its records each time.
+//! Rows: those of each [`Group`]; a timer for each record that waits for the watermark, keyed by its place in event
+//! order; and, with a `size`, a timer for each group at a time that was once its newest.
 
-use super::Trailing;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::group::{GROUP, Group};
+use super::{Order, Trailing, grid};
 use crate::expr::Row;
 use crate::format::edit::Edits;
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
-use crate::model::record::Format;
-use crate::model::wire::{Malformed, Reader};
+use crate::model::record::{Format, Record};
+use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::Store;
-use crate::steps::cell::{Cell, SetKey, key_times, row_key};
+use crate::steps::cell::Cell;
 use crate::steps::combiner::{Combiner, Partial};
 use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, Side, StepError};
 use crate::steps::result::{edit, json_of};
+use crate::steps::timers::{Timers, read_timer};
 
-/// Group, width, start → cell.
-const CELL: u8 = b'C';
+/// Place in event order, digest → number of copies, partial, record.
+const HELD: u8 = b'H';
+/// What one step of a [`Group`] costs a transaction, in bytes. It may write nothing, and one record may take many.
+const STEP_COST: usize = 8;
 
 pub struct TrailingPreShuffle<'p>(Combiner<'p>);
 
@@ -41,51 +47,159 @@ impl PreShuffle for TrailingPreShuffle<'_> {
 }
 
 pub struct TrailingOperator<'p> {
-    size: i64,
-    /// The widths of the grids, finest first. Each divides the next.
-    widths: Vec<i64>,
+    plan: &'p Trailing,
+    held: Timers,
+    expiries: Timers,
     watermark: Watermark,
+    /// Every record before this has been answered.
+    output_watermark: Watermark,
+    /// Whether the store has a [`grid`]. `None` until that is first asked.
+    has_grid: Option<bool>,
+    group: Group<'p>,
     cell: Cell<'p>,
-    /// The width and start of each cell that was merged.
-    merged: Vec<[i64; 2]>,
     edits: Edits,
     ends: Vec<usize>,
     buffers: [Vec<u8>; 3],
 }
 
+/// Calls `step` until it says that there is nothing left to do, or the transaction is full.
+fn repeat(
+    store: &mut Store,
+    out: &mut dyn Output,
+    mut step: impl FnMut(&mut Store) -> Result<bool, Malformed>,
+) -> Result<bool, Malformed> {
+    while step(store)? {
+        out.charge(STEP_COST);
+        if out.is_full(store) && out.must_suspend() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 impl<'p> TrailingOperator<'p> {
     pub fn new(plan: &'p Trailing) -> Self {
-        let fine = (plan.size / 1_024).max(1);
-        let mut widths = vec![1, fine, fine * 32];
-        widths.dedup();
-        let mut edits = Edits::default();
-        plan.grouping.aggregates.names().enumerate().for_each(|(index, name)| edits.set(&[name.to_owned()], index));
-        let cell = Cell::new(&plan.grouping.aggregates);
-        let (merged, ends, buffers) = Default::default();
-        Self { size: plan.size, widths, watermark: Watermark::NONE, cell, merged, edits, ends, buffers }
+        let (aggregates, mut edits) = (&plan.grouping.aggregates, Edits::default());
+        aggregates.names().enumerate().for_each(|(index, name)| edits.set(&[name.to_owned()], index));
+        Self {
+            plan,
+            held: Timers::tagged(HELD),
+            expiries: Timers::default(),
+            watermark: Watermark::NONE,
+            output_watermark: Watermark::NONE,
+            has_grid: None,
+            group: Group::new(plan.reach, aggregates),
+            cell: Cell::new(aggregates),
+            edits,
+            ends: Vec::new(),
+            buffers: Default::default(),
+        }
     }
 
-    /// Merges the group's records in `from..to`, from the grid at `level` and those below it.
-    fn gather(&mut self, group: &[u8], level: usize, from: i64, to: i64, store: &Store) -> Result<(), Malformed> {
-        if from >= to {
+    fn hold(&mut self, payload: &[u8], record: &Record<'_>, store: &mut Store) -> Result<(), Malformed> {
+        let [key, held, row] = &mut self.buffers;
+        held.clear();
+        held.put_bytes(payload);
+        // It comes out in order, so it is never late for the next step.
+        Record { watermark: Watermark(record.time.0), ..*record }.encode(held);
+        key.clear();
+        key.push(HELD);
+        record.write_order(key);
+        // Records share a place after a join, a window or a union. Their order must not be that of their arrival.
+        key.extend_from_slice(&xxh3_64(held).to_be_bytes());
+        row.clear();
+        row.put_uint(1 + store.get(key).map_or(Ok(0), |copies| Reader(copies.value).uint())?);
+        row.extend_from_slice(held);
+        self.held.set(key, row, None, store)
+    }
+
+    /// Answers the copies of a held record, and says whether it got through them before the transaction was full.
+    fn release(&mut self, key: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
+        let row = store.get(key).ok_or(Malformed)?.value.to_vec();
+        let mut reader = Reader(&row);
+        let (mut copies, held) = (reader.uint()?, reader.0);
+        let (partial, record) = (Partial::decode(reader.bytes()?)?, Record::decode(&mut reader)?);
+        while copies > 0 && !out.is_full(store) {
+            match self.answer(&partial, &record, record.time.0, store, out) {
+                Ok(()) => {}
+                Err(StepError::Bad(error)) => out.reject(&record, &error),
+                Err(StepError::OutputFull(_)) => break,
+                Err(StepError::Late | StepError::Malformed) => return Err(Malformed),
+            }
+            copies -= 1;
+        }
+        if copies == 0 {
+            store.delete(key);
+        } else {
+            let mut row = Vec::new();
+            row.put_uint(copies);
+            row.extend_from_slice(held);
+            store.put(key, &row, None);
+        }
+        Ok(copies == 0)
+    }
+
+    /// No record that is still to be answered is older than `floor`.
+    fn answer(
+        &mut self,
+        partial: &Partial<'_>,
+        record: &Record<'_>,
+        floor: i64,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let has_grid = *self.has_grid.get_or_insert_with(|| grid::is_in(store));
+        let (was_stored, group) = (self.group.load(partial.group, has_grid, store)?, &mut self.group);
+        let is_ready = repeat(store, out, |store| group.prune(floor, store))?
+            && repeat(store, out, |store| group.move_frame(record.time.0, store))?;
+        let outcome =
+            if is_ready { self.write_result(partial, record, store) } else { Err(StepError::OutputFull(Vec::new())) };
+        if let Some(newest) = self.group.save(store).filter(|_| !was_stored) {
+            self.set_expiry(partial.group, newest, store)?;
+        }
+        outcome.map(|()| out.emit_with_value(record, &self.buffers[2], Format::Json))
+    }
+
+    /// Leaves the result in the last buffer. A record whose result cannot be made is bad, and counts for no other.
+    fn write_result(&mut self, partial: &Partial<'_>, record: &Record<'_>, store: &mut Store) -> Result<(), StepError> {
+        self.group.propose(partial, &mut self.cell, store)?;
+        let [texts, wrapped, value] = &mut self.buffers;
+        texts.clear();
+        self.ends.clear();
+        let finished = self.cell.finish(|_, result| {
+            result.write_json(texts);
+            self.ends.push(texts.len());
+        });
+        let outcome = finished.map_err(StepError::from);
+        let outcome = outcome.and_then(|()| edit(&self.edits, json_of(record, wrapped), texts, &self.ends, value));
+        match outcome {
+            Ok(()) => self.group.keep(partial, record.time.0, store)?,
+            Err(_) => self.group.refuse(partial, store)?,
+        }
+        outcome
+    }
+
+    fn set_expiry(&mut self, group: &[u8], newest: i64, store: &mut Store) -> Result<(), Malformed> {
+        if self.plan.reach.size.is_none() {
             return Ok(());
         }
-        let width = self.widths[level];
-        let (start, end) = (from + (-from).rem_euclid(width), to - to.rem_euclid(width));
-        if start >= end {
-            return self.gather(group, level - 1, from, to, store);
+        self.expiries.key(&mut self.buffers[0], newest, group);
+        self.expiries.set(&self.buffers[0], &[], None, store)
+    }
+
+    /// Drops what a group no longer needs, and says whether it got through that before the transaction was full.
+    fn expire(&mut self, timer: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
+        let ((_, group), floor) = (read_timer(timer)?, self.output_watermark.0);
+        let (mut is_done, mut newest) = (true, None);
+        if self.group.load(group, false, store)? {
+            is_done = repeat(store, out, |store| self.group.prune(floor, store))?;
+            newest = self.group.save(store);
         }
-        let [low, high, _] = &mut self.buffers;
-        row_key(low, CELL, group, &[width, start]);
-        row_key(high, CELL, group, &[width, end]);
-        let mut outcome = Ok(());
-        store.scan(low, high, |row| {
-            outcome = key_times(row.key).map(|times| self.merged.push(times)).and(self.cell.merge(Reader(row.value)));
-            outcome.is_ok()
-        });
-        outcome?;
-        self.gather(group, level.saturating_sub(1), from, start, store)?;
-        self.gather(group, level.saturating_sub(1), end, to, store)
+        if is_done {
+            store.delete(timer);
+            newest.map_or(Ok(()), |newest| self.set_expiry(group, newest, store))?;
+        }
+        Ok(is_done)
     }
 }
 
@@ -96,42 +210,54 @@ impl KeyedOperator for TrailingOperator<'_> {
         store: &mut Store,
         out: &mut dyn Output,
     ) -> Result<(), StepError> {
-        let (partial, record) = (Partial::decode(received.payload)?, received.record.ok_or(Malformed)?);
+        let record = received.record.ok_or(Malformed)?;
         if record.time.is_behind(self.watermark) {
             return Err(StepError::Late);
         }
-        let (group, time) = (partial.group, record.time.0);
-        self.cell.reset();
-        self.merged.clear();
-        self.gather(group, self.widths.len() - 1, time - self.size + 1, time + 1, store)?;
-        self.cell.merge_partial(&partial)?;
-        if self.cell.has_sets() {
-            self.cell.count_union(self.merged.iter().map(|times| SetKey(group, times)), partial.members(), store)?;
+        match self.plan.order {
+            Order::Event => Ok(self.hold(received.payload, record, store)?),
+            Order::Arrival => {
+                self.answer(&Partial::decode(received.payload)?, record, self.output_watermark.0, store, out)
+            }
         }
-        // The result comes first: if it cannot be made, the record is bad and must leave no trace.
-        let [texts, wrapped, value] = &mut self.buffers;
-        texts.clear();
-        self.ends.clear();
-        self.cell.finish(|_, result| {
-            result.write_json(texts);
-            self.ends.push(texts.len());
-        })?;
-        edit(&self.edits, json_of(record, wrapped), texts, &self.ends, value)?;
-        for &width in &self.widths {
-            let start = time - time.rem_euclid(width);
-            self.cell.update(CELL, SetKey(group, &[width, start]), &partial, start + width - 1, store)?;
-        }
-        out.emit_with_value(record, value, Format::Json);
-        Ok(())
     }
 
-    fn advance(&mut self, watermark: Watermark, store: &mut Store, _: &mut dyn Output) -> Result<bool, Malformed> {
-        store.expire_through(watermark.behind(self.size).0);
+    fn prefetch(&self, payload: &[u8], store: &mut Store) {
+        if self.plan.order == Order::Arrival {
+            store.queue_prefetch(&[GROUP], Partial::group_of(payload));
+        }
+    }
+
+    /// Records are held only in event order, but an edit of `order` may leave some behind.
+    fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
         self.watermark = watermark;
+        while self.held.any_due(watermark.behind(1).0) {
+            for key in self.held.take_due(watermark.behind(1).0, store)? {
+                if out.is_full(store) || !self.release(&key, store, out)? {
+                    self.output_watermark = Watermark(read_timer(&key)?.0);
+                    return self.held.rewind(&key).map(|()| false);
+                }
+            }
+        }
+        self.output_watermark = watermark;
+        let Some(size) = self.plan.reach.size else { return Ok(true) };
+        let expired = watermark.behind(size).0;
+        store.expire_through(expired);
+        while self.expiries.any_due(expired) {
+            for timer in self.expiries.take_due(expired, store)? {
+                if out.is_full(store) || !self.expire(&timer, store, out)? {
+                    return self.expiries.rewind(&timer).map(|()| false);
+                }
+            }
+        }
         Ok(true)
     }
 
     fn output_watermark(&self) -> Watermark {
-        self.watermark
+        self.output_watermark
+    }
+
+    fn next_due(&self) -> Option<i64> {
+        self.held.next_time().map(|time| time + 1)
     }
 }
