@@ -1,6 +1,8 @@
 //! `dedup`: the first record with each id.
 //!
-//! An id is stored as a keyed 128-bit hash, stamped with its record's time. The row's value is the version, if any.
+//! An id is stored as a keyed 128-bit hash, stamped with the latest time at which it passed. The row's value is the
+//! version, if any. Each earlier time has a row under the hash and its *period*, the time divided by the retention.
+//! Two that passed are at least that far apart, so they never share a period.
 
 use siphasher::sip128::SipHasher13;
 
@@ -15,8 +17,7 @@ use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, S
 
 const HASH_BYTES: usize = 16;
 
-/// Whether a record of this time is forgotten at this watermark.
-fn has_run_out(plan: &Dedup, time: i64, watermark: Watermark) -> bool {
+fn is_late(plan: &Dedup, time: i64, watermark: Watermark) -> bool {
     time + plan.retention <= watermark.0
 }
 
@@ -43,7 +44,7 @@ impl PreShuffle for DedupPreShuffle<'_> {
     fn take(&mut self, _: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
         self.payload.clear();
         self.plan.id.iter().try_for_each(|id| self.write("id", id, row))?;
-        if has_run_out(self.plan, row.record.time.0, row.record.watermark) {
+        if is_late(self.plan, row.record.time.0, row.record.watermark) {
             return Err(StepError::Late);
         }
         let hash = self.hasher.hash(&self.payload);
@@ -69,11 +70,40 @@ impl<'p> DedupOperator<'p> {
     pub fn new(plan: &'p Dedup) -> Self {
         Self { plan, watermark: Watermark::NONE }
     }
+
+    /// Notes that an id passes at `time`, unless that makes it a repeat. Says whether it passes.
+    #[inline]
+    fn admit(&self, id: &[u8], version: &[u8], time: i64, store: &mut Store) -> Result<bool, Malformed> {
+        let Some(kept) = store.get(id) else {
+            store.put(id, version, Some(time));
+            return Ok(true);
+        };
+        let (latest, retention) = (kept.stamp.ok_or(Malformed)?, self.plan.retention);
+        if self.plan.version.is_some() {
+            // However old a lower version is, it must not replace the row.
+            let passes = time >= latest + retention || is_higher(version, kept.value)?;
+            if passes {
+                // A higher version may be older. Forgetting by its time would let a copy of the lower one pass again.
+                store.put(id, version, Some(time.max(latest)));
+            }
+            return Ok(passes);
+        }
+        let is_near = |other: i64| (time - other).abs() < retention;
+        let row = |time: i64| [id, &time.div_euclid(retention).to_be_bytes()].concat();
+        let mut has_near_row = |around| store.get(&row(around)).and_then(|row| row.stamp).is_some_and(is_near);
+        if is_near(latest) || (time < latest && [-retention, 0, retention].iter().any(|by| has_near_row(time + by))) {
+            return Ok(false);
+        }
+        // A partition that lags may yet bring a copy of the earlier one.
+        let earlier = time.min(latest);
+        store.put(&row(earlier), &[], Some(earlier));
+        store.put(id, &[], Some(time.max(latest)));
+        Ok(true)
+    }
 }
 
 fn is_higher(version: &[u8], than: &[u8]) -> Result<bool, Malformed> {
-    Ok(!version.is_empty()
-        && Value::read_key(&mut Reader(version))?.total_cmp(&Value::read_key(&mut Reader(than))?).is_gt())
+    Ok(Value::read_key(&mut Reader(version))?.total_cmp(&Value::read_key(&mut Reader(than))?).is_gt())
 }
 
 impl KeyedOperator for DedupOperator<'_> {
@@ -85,21 +115,14 @@ impl KeyedOperator for DedupOperator<'_> {
     ) -> Result<(), StepError> {
         let (id, version) = received.payload.split_at_checked(HASH_BYTES).ok_or(Malformed)?;
         let record = received.record.ok_or(Malformed)?;
-        let mut stamp = record.time.0;
-        if store.has_expired(stamp) {
+        // Only an added partition can be behind this task. The store's horizon is ahead if the retention was raised.
+        if is_late(self.plan, record.time.0, self.watermark) || store.has_expired(record.time.0) {
             return Err(StepError::Late);
         }
-        if let Some(kept) = store.get(id) {
-            let kept_time = kept.stamp.ok_or(Malformed)?;
-            if !has_run_out(self.plan, kept_time, record.watermark) && !is_higher(version, kept.value)? {
-                out.count_repeated();
-                return Ok(());
-            }
-            // A higher version may be older. Forgetting by its time would let a copy of the lower one pass again.
-            stamp = stamp.max(kept_time);
+        match self.admit(id, version, record.time.0, store)? {
+            true => out.emit(record),
+            false => out.count_repeated(),
         }
-        store.put(id, version, Some(stamp));
-        out.emit(record);
         Ok(())
     }
 
@@ -108,7 +131,8 @@ impl KeyedOperator for DedupOperator<'_> {
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, _: &mut dyn Output) -> Result<bool, Malformed> {
-        store.expire_through(watermark.behind(self.plan.retention).0);
+        // A record is taken until it is one retention behind, and may repeat one that is a retention older still.
+        store.expire_through(watermark.behind(2 * self.plan.retention).0);
         self.watermark = watermark;
         Ok(true)
     }

@@ -15,6 +15,7 @@ pub const TYPE: StepType = StepType {
 };
 
 const KINDS: [(&str, [bool; 2]); 3] = [("inner", [false, false]), ("left", [true, false]), ("full", [true, true])];
+const TIMES: [(&str, PairTime); 3] = [("later", PairTime::Later), ("left", PairTime::Left), ("right", PairTime::Right)];
 
 keys! {
     struct JoinKeys {
@@ -29,6 +30,10 @@ keys! {
         after: i64 = default("\"0s\"", |item| item.duration()),
         /// `"left"` also gives each unmatched left record, with a null partner. `"full"` does so for both sides.
         kind: [bool; 2] = default("\"inner\"", |item| item.keyword("kind of join", &KINDS)),
+        /// How far behind its watermark a record is still taken. Unmatched records wait that much longer.
+        allowed_lateness: i64 = default("\"0s\"", |item| item.duration()),
+        /// Whose event time a pair has: `"left"`, `"right"`, or that of the later record.
+        time: PairTime = default("\"later\"", |item| item.keyword("value", &TIMES)),
     }
 }
 
@@ -41,6 +46,26 @@ pub struct Join {
     pub after: i64,
     /// For each side, whether a record with no match comes out.
     pub keep_unmatched: [bool; 2],
+    pub allowed_lateness: i64,
+    pub time: PairTime,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PairTime {
+    Later,
+    Left,
+    Right,
+}
+
+impl PairTime {
+    /// A record with no partner has its own time.
+    fn of(self, [left, right]: [Option<i64>; 2]) -> Option<i64> {
+        match self {
+            Self::Later => left.max(right),
+            Self::Left => left.or(right),
+            Self::Right => right.or(left),
+        }
+    }
 }
 
 fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
@@ -57,7 +82,15 @@ fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
         return table.get("right_on")?.refuse(what, "give both sides as many expressions, in the same order");
     }
     let names = [keys.left?, keys.right?];
-    Some(Box::new(Join { names, on, before: keys.before?, after: keys.after?, keep_unmatched: keys.kind? }))
+    Some(Box::new(Join {
+        names,
+        on,
+        before: keys.before?,
+        after: keys.after?,
+        keep_unmatched: keys.kind?,
+        allowed_lateness: keys.allowed_lateness?,
+        time: keys.time?,
+    }))
 }
 
 impl StepSpec for Join {

@@ -37,7 +37,7 @@ impl<'p> JoinPreShuffle<'p> {
 
 impl PreShuffle for JoinPreShuffle<'_> {
     fn take(&mut self, side: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
-        if row.record.time.is_behind(row.record.watermark) {
+        if row.record.time.is_behind(row.record.watermark.behind(self.plan.allowed_lateness)) {
             return Err(StepError::Late);
         }
         self.payload.clear();
@@ -49,7 +49,8 @@ impl PreShuffle for JoinPreShuffle<'_> {
         }
         // A pair has a key of its own and no headers, so those need not travel, unless the record may be set aside.
         let bare = Record { key: None, headers: Default::default(), ..*row.record };
-        let record = if writer.is_catching_up() { row.record } else { &bare };
+        let may_be_late = writer.is_catching_up() || row.record.time.is_behind(row.record.watermark);
+        let record = if may_be_late { row.record } else { &bare };
         writer.write(route(&self.payload[1..]), &self.payload, Some(record));
         Ok(())
     }
@@ -105,7 +106,7 @@ impl Pairs<'_> {
         }
         self.value.push(b'}');
         let key_format = group_key(key, self.plan.on[0].len(), &mut self.key)?;
-        let time = halves.iter().flatten().map(|half| half.time).max().ok_or(Malformed)?;
+        let time = self.plan.time.of(halves.map(|half| Some(half?.time))).ok_or(Malformed)?;
         out.emit(&Record {
             key: Some(&self.key),
             key_format,
@@ -123,6 +124,7 @@ impl Pairs<'_> {
 pub struct JoinOperator<'p> {
     plan: &'p Join,
     timers: Timers,
+    /// Records behind this are late: the watermark, less the allowed lateness.
     watermark: Watermark,
     output_watermark: Watermark,
     pairs: Pairs<'p>,
@@ -219,7 +221,8 @@ impl KeyedOperator for JoinOperator<'_> {
         out: &mut dyn Output,
     ) -> Result<(), StepError> {
         let ((&flags, key), record) = received.payload.split_first().zip(received.record).ok_or(Malformed)?;
-        if record.time.is_behind(self.watermark) {
+        // Only an added partition can be behind this task. The store's horizon is ahead if the lateness was raised.
+        if record.time.is_behind(self.watermark) || store.has_expired(record.time.0) {
             return Err(StepError::Late);
         }
         let (side, time) = (usize::from(flags & RIGHT), record.time.0);
@@ -261,6 +264,7 @@ impl KeyedOperator for JoinOperator<'_> {
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
+        let watermark = watermark.behind(self.plan.allowed_lateness);
         self.watermark = watermark;
         // A partner exactly at the watermark is still on time.
         let through = watermark.behind(1).0;
@@ -276,6 +280,7 @@ impl KeyedOperator for JoinOperator<'_> {
             }
         }
         store.expire_through(through);
+        // A record still to come may pair with, or leave unmatched, one that is this much older, and give it that time.
         self.output_watermark = watermark.behind(self.plan.before.max(self.plan.after));
         Ok(true)
     }
@@ -285,6 +290,6 @@ impl KeyedOperator for JoinOperator<'_> {
     }
 
     fn next_due(&self) -> Option<i64> {
-        self.timers.next_time().map(|deadline| deadline + 1)
+        self.timers.next_time().map(|deadline| deadline + self.plan.allowed_lateness + 1)
     }
 }

@@ -19,7 +19,8 @@ pub const TYPE: StepType = StepType {
 
 const MAX_WINDOWS_PER_RECORD: i64 = 10_000;
 /// The keys that choose a shape, each with the keys that only it can have.
-const SHAPES: [(&str, &[&str]); 3] = [("size", &["slide", "offset"]), ("gap", &[]), ("calendar", &["time_zone"])];
+const SHAPES: [(&str, &[&str]); 3] =
+    [("size", &["slide", "offset"]), ("gap", &["max_length"]), ("calendar", &["time_zone"])];
 
 keys! {
     struct WindowKeys {
@@ -31,6 +32,8 @@ keys! {
         offset: i64 = default("\"0s\"", |item| item.signed_duration()),
         /// Makes sessions, each of which ends this long after its last record.
         gap: Option<i64> = optional("", |item| item.positive_duration()),
+        /// With `gap`: the first record this long after a session's start begins a new one, and no session ends later.
+        max_length: Option<i64> = optional("no limit", |item| item.positive_duration()),
         /// `"day"`, `"week"` (which starts on Monday), `"month"` or `"year"`.
         calendar: Option<CalendarUnit> = optional("", |item| item.keyword("calendar unit", &UNITS)),
         /// With `calendar`: the IANA zone, from the database built into semel.
@@ -49,7 +52,13 @@ fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
         "calendar" => Shape::Calendar { unit: keys.calendar??, zone: keys.time_zone? },
         _ => {
             refuse_revisions(table, keys.emit == Some(true));
-            return Some(Box::new(Session { gap: keys.gap??, grouping: grouping? }));
+            let (gap, max_length) = (keys.gap??.min(keys.max_length?.unwrap_or(i64::MAX)), keys.max_length?);
+            return Some(Box::new(Session {
+                gap,
+                max_length,
+                allowed_lateness: keys.allowed_lateness?,
+                grouping: grouping?,
+            }));
         }
     };
     Some(Box::new(Window { shape, grouping: grouping?, allowed_lateness: keys.allowed_lateness?, updates: keys.emit? }))

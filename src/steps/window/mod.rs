@@ -18,6 +18,7 @@ use super::spec::{Properties, Revisions, StepSpec, TimeUse, Timing};
 use crate::config::KnownFields;
 use crate::expr::Expr;
 pub use keys::TYPE;
+pub use session::Session;
 
 /// What a window adds to its results. `closed` is there only with `emit = "updates"`.
 pub const RESULT_FIELDS: [&str; 4] = ["window_start", "window_end", "revision", "closed"];
@@ -59,12 +60,6 @@ const UNITS: [(&str, CalendarUnit); 4] = [
     ("year", CalendarUnit::Year),
 ];
 
-/// A `window` with a `gap`.
-pub struct Session {
-    pub gap: i64,
-    pub grouping: Grouping,
-}
-
 impl StepSpec for Window {
     fn properties(&self) -> Properties {
         let shape = match &self.shape {
@@ -98,36 +93,6 @@ impl StepSpec for Window {
         StepOperator::Keyed(
             Box::new(assign::WindowPreShuffle::new(self)),
             Box::new(close::WindowOperator::new(context.name, self)),
-        )
-    }
-}
-
-impl StepSpec for Session {
-    fn properties(&self) -> Properties {
-        Properties {
-            state: self.grouping.state(&format!("window; gap {}ms", self.gap)),
-            // One record more or less can move a session's bounds, so they do not tell which session it is.
-            produces: self.grouping.produces(&[]),
-            revisions: None,
-            aggregates: true,
-            event_time: TimeUse::Waits,
-            depends_on: Timing::Nothing,
-            passes_tombstones: false,
-        }
-    }
-
-    fn fields(&self, input: KnownFields, _: KnownFields) -> KnownFields {
-        self.grouping.fields(&input, &RESULT_FIELDS[..3])
-    }
-
-    fn preserves(&self, partitioned_by: &Expr) -> bool {
-        self.grouping.preserves(partitioned_by)
-    }
-
-    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
-        StepOperator::Keyed(
-            Box::new(session::SessionPreShuffle::new(self)),
-            Box::new(session::SessionOperator::new(context.name, self)),
         )
     }
 }

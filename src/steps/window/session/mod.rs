@@ -1,0 +1,71 @@
+//! `window` with a `gap`: sessions.
+//!
+//! A record that is on time joins its session at once. A *straggler*, which is behind its partition's watermark, waits
+//! until the step's watermark is there too. By then every record that could decide whether it is late has arrived.
+//!
+//! With a `max_length`, where a session is cut depends on where the one before it began. So records that are on time
+//! wait as well, and are added in the order of their times.
+
+mod operator;
+mod pre_shuffle;
+mod rows;
+mod waiting;
+
+use super::RESULT_FIELDS;
+use crate::config::KnownFields;
+use crate::expr::Expr;
+use crate::model::event_time::Watermark;
+use crate::steps::grouping::Grouping;
+use crate::steps::operator::{Context, StepOperator};
+use crate::steps::spec::{Properties, StepSpec, TimeUse, Timing};
+
+pub struct Session {
+    /// At most `max_length`. A longer one would give the same sessions.
+    pub gap: i64,
+    pub max_length: Option<i64>,
+    pub allowed_lateness: i64,
+    pub grouping: Grouping,
+}
+
+impl Session {
+    /// The first time that is too far from a session's start to be in it.
+    fn limit(&self, start: i64) -> i64 {
+        self.max_length.map_or(i64::MAX, |length| start + length)
+    }
+
+    /// A record with this watermark can no longer change a session with this end.
+    fn is_final(&self, end: i64, watermark: Watermark) -> bool {
+        end + self.allowed_lateness <= watermark.0
+    }
+}
+
+impl StepSpec for Session {
+    fn properties(&self) -> Properties {
+        let cap = self.max_length.map(|length| format!("; max_length {length}ms")).unwrap_or_default();
+        Properties {
+            state: self.grouping.state(&format!("window; gap {}ms{cap}", self.gap)),
+            // One record more or less can move a session's bounds, so they do not tell which session it is.
+            produces: self.grouping.produces(&[]),
+            revisions: None,
+            aggregates: true,
+            event_time: TimeUse::WaitsToJudge,
+            depends_on: Timing::Nothing,
+            passes_tombstones: false,
+        }
+    }
+
+    fn fields(&self, input: KnownFields, _: KnownFields) -> KnownFields {
+        self.grouping.fields(&input, &RESULT_FIELDS[..3])
+    }
+
+    fn preserves(&self, partitioned_by: &Expr) -> bool {
+        self.grouping.preserves(partitioned_by)
+    }
+
+    fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        StepOperator::Keyed(
+            Box::new(pre_shuffle::SessionPreShuffle::new(self)),
+            Box::new(operator::SessionOperator::new(context, self)),
+        )
+    }
+}
