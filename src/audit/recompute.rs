@@ -1,6 +1,5 @@
 //! Takes the sources through the engine again, up to each cut, with state that spills to temporary files.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use super::copies::{Copies, Variant};
@@ -14,11 +13,12 @@ use super::topics;
 use crate::daemon::Progress;
 use crate::daemon::start::with_retries;
 use crate::engine::limits::Limits;
-use crate::engine::{Layout, Tables, Task, TaskId};
+use crate::engine::{Layout, Raise, Tables, Task, TaskId};
 use crate::format::decode::MissingSchema;
 use crate::kafka::Cluster;
-use crate::model::event_time::{WallTime, Watermark};
+use crate::model::event_time::WallTime;
 use crate::offline::Offline;
+use crate::plan::Timeline;
 use crate::state::Store;
 use crate::worker::ports::Bounds;
 use crate::worker::schemas::{self, Registry};
@@ -65,9 +65,8 @@ impl Recompute<'_> {
         let end = |cut: &Cut, task: &TaskId| cut.0.get(task).map_or(0, |progress| progress.next.offset);
         let all =
             tasks.iter().zip(&starts).map(|(task, start)| (end(&self.cuts.after, task) - start).max(0) as u64).sum();
-        let (no_raises, mut records, mut done, mut unweighed) = (BTreeMap::new(), vec![0; plan.sources.len()], 0, 0);
-        let raises_of = |task| self.cuts.raises.get(task).map_or(&no_raises, |history| &history.by_offset);
-        let mut raises: Vec<_> = tasks.iter().map(|task| raises_of(task).iter().peekable()).collect();
+        let (mut records, mut done, mut unweighed) = (vec![0; plan.sources.len()], 0, 0);
+        let mut raises: Vec<_> = tasks.iter().map(|&task| self.raises_of(task)).collect();
 
         for (cut, side) in [(&self.cuts.before, Side::Due), (&self.cuts.after, Side::Later)] {
             out.side = match variant {
@@ -80,13 +79,14 @@ impl Recompute<'_> {
             });
             topics::read(self.cluster, ranges.collect(), |index, record| {
                 let (task, offset) = (tasks[index], record.origin.offset);
-                while let Some((_, &watermark)) = raises[index].next_if(|(at, _)| **at <= offset) {
-                    offline.raise(task, watermark, &mut out)?;
+                while let Some((_, timeline, raise)) = raises[index].pop_if(|(at, ..)| *at <= offset) {
+                    offline.raise_timeline(task, timeline, raise, &mut out)?;
                 }
                 // Whether the record was too far ahead of the clock, only its dead letter can say.
-                if !ahead.is_empty() {
-                    offline.env.now = if ahead.contains(&origin_key(record.origin)) { WallTime(0) } else { now };
-                }
+                offline.env.now = match !ahead.is_empty() && ahead.contains(&origin_key(record.origin)) {
+                    true => WallTime(0),
+                    false => self.cuts.raises.get(&task).and_then(|history| history.clock_at(offset)).unwrap_or(now),
+                };
                 out.oldest = out.oldest.min(record.timestamp.unwrap_or(i64::MIN));
                 records[task.stage] += 1;
                 done += (offset + 1 - std::mem::replace(&mut starts[index], offset + 1)) as u64;
@@ -103,18 +103,29 @@ impl Recompute<'_> {
                 Ok(())
             })?;
             offline.env.now = now;
-            for &task in &tasks {
-                offline.raise(
-                    task,
-                    cut.0.get(&task).map_or(Watermark::NONE, |progress| progress.watermark),
-                    &mut out,
-                )?;
+            for (&task, progress) in cut.0.iter().filter(|(task, _)| task.stage < plan.sources.len()) {
+                offline.raise(task, progress.watermark, &mut out)?;
+                for timeline in plan.timelines_in(task.stage) {
+                    let marks = progress.marks.get(&plan.component(timeline.role())).copied().unwrap_or_default();
+                    let raise = Raise { watermark: marks.watermark, released: marks.released };
+                    offline.raise_timeline(task, timeline, raise, &mut out)?;
+                }
             }
             offline.commit(&mut out)?;
             self.fit_memory(&mut offline)?;
         }
         let read = Read { records, oldest: out.oldest, now };
         out.finish().map(|()| read)
+    }
+
+    /// What a task's timelines were raised to, and before which offsets. The earliest comes last.
+    fn raises_of(&self, task: TaskId) -> Vec<(i64, &Timeline, Raise)> {
+        let Some(history) = self.cuts.raises.get(&task) else { return Vec::new() };
+        let timelines = self.pipeline.plan.timelines_in(task.stage);
+        let mut raises: Vec<_> =
+            timelines.flat_map(|timeline| history.of(timeline).map(move |(at, raise)| (at, timeline, raise))).collect();
+        raises.sort_by_key(|(at, ..)| std::cmp::Reverse(*at));
+        raises
     }
 
     /// An engine with no state, and with the lookup tables as they are now.

@@ -30,7 +30,7 @@ impl<'a> Item<'a> {
         Self { only_for_connection: true, ..self }
     }
 
-    pub(super) fn over(self, port: Port) -> Self {
+    pub fn over(self, port: Port) -> Self {
         Self { port, ..self }
     }
 

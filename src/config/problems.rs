@@ -39,6 +39,8 @@ pub enum Port {
     Right,
     /// Takes a source, of which every worker holds all rows.
     Table,
+    /// No way in: an expression over it sees the records that the step gives out.
+    Output,
 }
 
 /// What one expression reads.

@@ -10,6 +10,7 @@ mod shutdown;
 mod slot;
 pub mod start;
 mod topic_ids;
+mod wait_log;
 mod watch;
 
 use std::path::PathBuf;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::start::{self, PreparedPipeline};
+use super::wait_log::WaitLog;
 use super::{Daemon, Progress, topic_ids};
 use crate::engine::TaskId;
 use crate::kafka::cluster::{Isolation, TopicPartition};
@@ -44,6 +45,7 @@ pub struct Watcher<'a> {
     tasks: Vec<TaskId>,
     findings: Vec<Finding>,
     finish: RunEndDetector,
+    waits: WaitLog,
     /// The end of the control topic when it was last read.
     control_end: Option<i64>,
     /// What each shuffle's task has been trimmed to, and where each source's task was at the start.
@@ -69,6 +71,7 @@ impl<'a> Watcher<'a> {
             tasks: ready.pipeline.layout.tasks().collect(),
             findings: Vec::new(),
             finish: RunEndDetector::default(),
+            waits: WaitLog::default(),
             control_end: None,
             trimmed: BTreeMap::new(),
             start_offsets: BTreeMap::new(),
@@ -207,6 +210,7 @@ impl<'a> Watcher<'a> {
             (task, TaskOffsets { committed, end })
         });
         let snapshot = OffsetsSnapshot { taken, tasks: tasks.collect() };
+        self.waits.note(plan, &snapshot);
         shared.update(|directives| directives.snapshot = snapshot);
         if self.control_end != ends.last().copied() {
             let (control, end) = control::read(cluster)?;
@@ -243,7 +247,7 @@ impl<'a> Watcher<'a> {
         let directives = self.daemon.shared.directives();
         let shuffles =
             directives.snapshot.tasks.iter().filter(|(task, _)| task.stage >= self.pipeline.plan.sources.len());
-        let offsets = shuffles.filter_map(|(&task, offsets)| Some((task, offsets.committed?.0)));
+        let offsets = shuffles.filter_map(|(&task, offsets)| Some((task, offsets.next()?)));
         let due: Vec<_> =
             offsets.filter(|(task, offset)| *offset > self.trimmed.get(task).copied().unwrap_or(0)).collect();
         if due.is_empty() {
@@ -314,7 +318,7 @@ impl<'a> Watcher<'a> {
         let (mut done, mut all) = (0, 0);
         for (&task, offsets) in directives.snapshot.tasks.iter().filter(|(task, _)| task.stage < plan.sources.len()) {
             let end = run.end_of(plan, task);
-            let next = offsets.committed.map_or(self.pipeline.control.start_of(plan, task), |(next, _)| next).min(end);
+            let next = offsets.next().unwrap_or(self.pipeline.control.start_of(plan, task)).min(end);
             let first = *self.start_offsets.entry(task).or_insert(next);
             (done, all) = (done + (next - first).max(0), all + (end - first).max(0));
         }

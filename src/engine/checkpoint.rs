@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counts::Counts;
 use super::layout::{Layout, Position, TaskId};
+use super::marks::Marks;
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notices;
 
@@ -16,6 +17,12 @@ pub struct ResumePoint {
     pub watermark: Watermark,
     /// The watermark of each task of each upstream stage.
     pub upstream: BTreeMap<String, Vec<Watermark>>,
+    /// The same for their releases, once there are any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub upstream_releases: BTreeMap<String, Vec<Watermark>>,
+    /// By `sources.NAME` or `steps.NAME`, for each timeline, and for each other node that has had a release.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub marks: BTreeMap<String, Marks>,
     /// Set for an added partition until its watermark has reached the others'.
     pub catching_up: bool,
     /// By `sources.NAME`, `steps.NAME` or `sinks.NAME`.

@@ -9,6 +9,7 @@ use super::counts::Counts;
 use super::dead_letter::{self, Reason, Ticket};
 use super::env::Env;
 use super::layout::TaskId;
+use super::marks::Marks;
 use crate::format::decode::SchemaRefusal;
 use crate::format::fields::Slots;
 use crate::model::change::Change;
@@ -16,6 +17,7 @@ use crate::model::event_time::{EventTime, Watermark};
 use crate::model::notice::Notice;
 use crate::model::record::{Format, Record};
 use crate::plan::{self, Plan, Side};
+use crate::steps::event_time::{AssignedTime, TimeAssigner};
 
 pub struct Component<'p> {
     pub plan: &'p Plan,
@@ -37,9 +39,25 @@ pub struct Component<'p> {
     pub slots: Slots,
     /// The lowest watermark of its work in the backlog.
     pub watermark_hold: Watermark,
+    /// Set for a source, and for a step that gives its records a new event time.
+    pub time: Option<&'p TimeAssigner>,
+    pub marks: Marks,
+    pub has_assumed_utc: bool,
 }
 
 impl Component<'_> {
+    /// Moves the component's own watermark for a record that it has given a time.
+    #[inline]
+    pub fn note_time(&mut self, assigned: AssignedTime, env: &mut Env) {
+        let out_of_orderness = self.time.map_or(0, |time| time.out_of_orderness);
+        if assigned.assumed_utc && !std::mem::replace(&mut self.has_assumed_utc, true) {
+            let kind = if self.index == 0 { "source" } else { "step" };
+            let text = format!("{kind} {} has times with no offset, read as UTC; set `time_zone` to be sure", self.name);
+            self.notify(Notice::Text(text), env);
+        }
+        self.marks.note(assigned, out_of_orderness, self.plan.sources[self.task.stage].cap_watermark);
+    }
+
     #[cold]
     pub fn notify(&mut self, notice: Notice, env: &mut Env) {
         if self.notices.insert(notice.clone()) {

@@ -8,6 +8,7 @@ use super::component::Component;
 use super::env::Env;
 use super::kafka_sink::Encoder;
 use super::layout::{Layout, TaskId};
+use super::marks::{Marks, common_release};
 use super::node::{Keyed, Node, NodeOutput, Operator};
 use super::outside;
 use super::shuffle_sender::ShuffleSender;
@@ -16,6 +17,7 @@ use crate::plan::{Plan, Role, Side};
 use crate::sinks::spec::Destination;
 use crate::state::Store;
 use crate::steps::operator::StepOperator;
+use crate::steps::spec::TimeUse;
 
 pub struct Graph<'p> {
     pub nodes: Vec<Node<'p>>,
@@ -75,6 +77,11 @@ impl<'p> Graph<'p> {
                 Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id) => (&plan.sinks[id].name, false),
             };
             let component_id = plan.component(edges.role);
+            let (counts, time) = (progress.counts.get(&component_id).copied().unwrap_or_default(), plan.time_assigner(edges.role));
+            let mut marks = progress.marks.get(&component_id).copied().unwrap_or_default();
+            if time.is_some() && !progress.marks.contains_key(&component_id) {
+                marks = Marks::starting_at(progress.watermark, counts.out > 0);
+            }
             let component = Component {
                 plan,
                 edges,
@@ -82,12 +89,15 @@ impl<'p> Graph<'p> {
                 side: Side::Left,
                 index,
                 name,
-                counts: progress.counts.get(&component_id).copied().unwrap_or_default(),
+                counts,
                 id: component_id,
                 notices: Default::default(),
                 watermark_hold: Watermark::END,
+                time,
+                marks,
+                has_assumed_utc: false,
                 drop_late,
-                readers_read_fields: edges.out.iter().any(|edge| reads_fields(plan, stage.nodes[edge.to].role)),
+                readers_read_fields: time.is_some() || edges.out.iter().any(|edge| reads_fields(plan, stage.nodes[edge.to].role)),
                 slots: Default::default(),
             };
             let passes_tombstones =
@@ -96,6 +106,7 @@ impl<'p> Graph<'p> {
                 component,
                 operator,
                 passes_tombstones,
+                sorts: matches!(edges.role, Role::Step(step) | Role::Send(step, _) if plan.steps[step].properties.event_time == TimeUse::Sorts),
                 input_watermark: Watermark::NONE,
                 output_watermark: Watermark::NONE,
                 samples: 0,
@@ -132,6 +143,13 @@ impl<'p> Graph<'p> {
         }
     }
 
+    /// The marks to store, by component.
+    pub fn marks(&self) -> BTreeMap<String, Marks> {
+        let components = self.nodes.iter().map(|node| &node.component);
+        let stored = components.filter(|component| component.time.is_some() || !component.marks.released.is_none());
+        stored.map(|component| (component.id.clone(), component.marks)).collect()
+    }
+
     /// Holds each node's watermark back for the work that it has in `backlog`, and for no other.
     pub fn hold_watermarks(&mut self, backlog: &Queue) {
         self.nodes.iter_mut().for_each(|node| node.component.watermark_hold = Watermark::END);
@@ -149,6 +167,9 @@ impl<'p> Graph<'p> {
                 .iter()
                 .map(|&(from, late)| if late { before[from].late_watermark() } else { before[from].output_watermark });
             let (node, rest) = rest.split_first_mut().expect("the stage has this node");
+            if commit && index > 0 {
+                node.take_release(common_release(self.inputs[index].iter().map(|&(from, late)| before[from].gives(late))));
+            }
             node.advance(fed.min().unwrap_or(watermark), commit, rest, env);
         }
     }

@@ -36,6 +36,8 @@ pub struct Letter<'a> {
     /// As it reached its component, less its watermark.
     pub(super) record: Record<'a>,
     pub(super) side: Side,
+    /// Whether the record is one that a step gave out, and that lacks only its new event time.
+    pub(super) is_outgoing: bool,
     pub(super) element: Vec<u8>,
     pub(super) first_try: Option<FirstTry>,
     /// The source that must decode its key, and its value.
@@ -82,6 +84,7 @@ impl<'a> Letter<'a> {
         Ok(Self {
             record,
             side,
+            is_outgoing: text(REASON) == Some(Reason::EventTime.name()),
             element: ticket.element,
             first_try: ticket.first_try,
             decoders: [key?, value?],

@@ -7,6 +7,7 @@ use super::backlog::{Deferred, Work};
 use super::component::Component;
 use super::dead_letter::Reason;
 use super::env::Env;
+use super::marks::Marks;
 use super::shuffle::{self, Entry};
 use super::shuffle_sender::ShuffleSender;
 use super::{kafka_sink, outside, sink_changes};
@@ -20,6 +21,8 @@ use crate::model::wire::{Malformed, Reader};
 use crate::plan::{Carries, Edge, Role, Side, StepId};
 use crate::state::Store;
 use crate::steps::change::ChangeWriter;
+use crate::steps::event_time::TimeAssigner;
+use crate::steps::spec::Produces;
 use crate::steps::lookup::operator::Table;
 use crate::steps::operator::{
     KeyedOperator, Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform,
@@ -34,6 +37,8 @@ pub struct Node<'p> {
     pub operator: Operator<'p>,
     /// Whether a tombstone goes on to its readers, or is skipped.
     pub passes_tombstones: bool,
+    /// Whether it takes records for a step that sorts, and so counts a release as its watermark.
+    pub sorts: bool,
     pub input_watermark: Watermark,
     pub output_watermark: Watermark,
     /// How many records it has inspected since the restore, and after how many taken it inspects the next.
@@ -63,6 +68,10 @@ impl<'p> Node<'p> {
     pub fn take(&mut self, side: Side, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
         if !env.batch.deferred.is_empty() {
             return self.defer(side, row.record, None, env);
+        }
+        if self.sorts && row.record.released.max(self.component.marks.released) > row.record.watermark {
+            let watermark = row.record.released.max(self.component.marks.released);
+            return self.take(side, Row { record: &Record { watermark, ..*row.record }, ..row }, later, env);
         }
         self.component.counts.taken += 1;
         if self.component.counts.taken > self.next_sample {
@@ -289,13 +298,15 @@ impl<'p> Node<'p> {
     /// Moves the node's watermark, and does what that makes due. Before a `commit`, it also gives all that it holds.
     #[inline]
     pub fn advance(&mut self, watermark: Watermark, commit: bool, later: &mut [Node<'p>], env: &mut Env) {
-        let watermark = watermark.min(self.component.watermark_hold);
+        let released = self.component.marks.released;
+        let watermark = if self.sorts { watermark.max(released) } else { watermark }.min(self.component.watermark_hold);
         let out = &mut NodeOutput { component: &mut self.component, later, env };
         self.input_watermark = watermark;
         self.output_watermark = match &mut self.operator {
             Operator::Send { pre_shuffle, sender } => {
                 release(&mut **pre_shuffle, commit, &mut sender.writer(watermark, &mut out.env.batch));
                 if commit {
+                    sender.release(if self.sorts || out.component.watermark_hold != Watermark::END { Watermark::NONE } else { released });
                     sender.flush(&mut out.env.batch);
                 }
                 watermark
@@ -313,8 +324,38 @@ impl<'p> Node<'p> {
                 sender.flush(&mut out.env.batch);
                 watermark
             }
+            _ if out.component.time.is_some() => {
+                let marks = &mut out.component.marks;
+                // A step's new times owe nothing to the watermark of its input, until that says that all is over.
+                if out.component.index == 0 || watermark == Watermark::END {
+                    marks.watermark = marks.watermark.max(watermark);
+                }
+                if commit {
+                    *marks = marks.as_of(out.env.now);
+                }
+                marks.watermark
+            }
             _ => watermark,
         };
+    }
+
+    /// Takes the release of the node's inputs, unless the node still has work from before it.
+    pub fn take_release(&mut self, released: Watermark) {
+        let Component { plan, edges, marks, time, watermark_hold, .. } = &mut self.component;
+        let is_wanted = matches!(edges.role, Role::Step(step) | Role::Send(step, _) | Role::Receive(step) if plan.steps[step].leads_to_sorting);
+        if is_wanted && time.is_none() && *watermark_hold == Watermark::END {
+            marks.released = marks.released.max(released);
+        }
+    }
+
+    /// The watermark and the release that the node gives its readers, or the readers of its `late` records.
+    pub fn gives(&self, late: bool) -> (Watermark, Watermark) {
+        let Component { plan, edges, marks, watermark_hold, .. } = &self.component;
+        // A group's result may be far older than the record that started the group.
+        let groups = matches!(edges.role, Role::Step(step) | Role::Receive(step) if !late && matches!(plan.steps[step].properties.produces, Produces::Groups(_)));
+        let holds = *watermark_hold != Watermark::END
+            || self.keyed().is_some_and(|keyed| groups || keyed.is_behind || keyed.operator.is_holding());
+        (if late { self.late_watermark() } else { self.output_watermark }, if holds { Watermark::NONE } else { marks.released })
     }
 
     /// No late record still to come from the node is behind this watermark.
@@ -460,6 +501,22 @@ pub struct NodeOutput<'a, 'p> {
     pub env: &'a mut Env,
 }
 
+impl NodeOutput<'_, '_> {
+    /// Sends on a record whose fields are in the component's slots.
+    fn pass_with_new_time(&mut self, time: &TimeAssigner, record: &Record<'_>) {
+        let component = &mut *self.component;
+        let assigned = match time.assign(Row { record, slots: &component.slots }, self.env.now) {
+            Ok(assigned) => assigned,
+            Err(error) => return component.set_aside(record, Reason::EventTime, &error, self.env),
+        };
+        let Marks { watermark, released, .. } = component.marks;
+        let record = &Record { time: assigned.time, watermark, released, ..*record };
+        component.note_time(assigned, self.env);
+        component.counts.out += 1;
+        forward(&component.edges.out, component.index, self.later, Row { record, slots: &component.slots }, self.env);
+    }
+}
+
 #[inline]
 fn forward(edges: &[Edge], from: usize, later: &mut [Node<'_>], row: Row<'_>, env: &mut Env) {
     for edge in edges {
@@ -502,6 +559,9 @@ impl Output for NodeOutput<'_, '_> {
             && let Err(error) = component.plan.fields.scan(value, record.format, &mut component.slots)
         {
             return self.refuse(record, &error);
+        }
+        if let Some(time) = component.time {
+            return self.pass_with_new_time(time, record);
         }
         component.counts.out += 1;
         forward(&component.edges.out, component.index, self.later, Row { record, slots: &component.slots }, self.env);

@@ -15,6 +15,7 @@ pub const VERSION: u8 = 1;
 const WATERMARK: u8 = 0;
 const PAYLOAD: u8 = 1;
 const PAYLOAD_AND_RECORD: u8 = 2;
+const RELEASE: u8 = 3;
 
 pub struct Header<'a> {
     pub to: &'a str,
@@ -70,6 +71,7 @@ pub fn unseal(message: &[u8]) -> Result<Reader<'_>, Malformed> {
 
 pub enum Entry<'a> {
     Watermark(Watermark),
+    Release(Watermark),
     /// A step's payload, and the record if the step needs it.
     Record(&'a [u8], Option<Record<'a>>),
 }
@@ -81,7 +83,7 @@ pub fn has_records(message: &[u8]) -> bool {
         let header = Header::decode(&mut body)?;
         let mut is_bare = header.part + header.more == 0;
         while is_bare && !body.is_empty() {
-            is_bare = matches!(Entry::decode(&mut body)?, Entry::Watermark(_));
+            is_bare = matches!(Entry::decode(&mut body)?, Entry::Watermark(_) | Entry::Release(_));
         }
         Ok(is_bare)
     };
@@ -91,6 +93,11 @@ pub fn has_records(message: &[u8]) -> bool {
 pub fn put_watermark(out: &mut Vec<u8>, watermark: Watermark) {
     out.push(WATERMARK);
     out.put_int(watermark.0);
+}
+
+pub fn put_release(out: &mut Vec<u8>, released: Watermark) {
+    out.push(RELEASE);
+    out.put_int(released.0);
 }
 
 #[inline]
@@ -107,6 +114,7 @@ impl<'a> Entry<'a> {
     pub fn decode(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         match reader.byte()? {
             WATERMARK => Ok(Self::Watermark(Watermark(reader.int()?))),
+            RELEASE => Ok(Self::Release(Watermark(reader.int()?))),
             PAYLOAD => Ok(Self::Record(reader.bytes()?, None)),
             PAYLOAD_AND_RECORD => Ok(Self::Record(reader.bytes()?, Some(Record::decode(reader)?))),
             _ => Err(Malformed),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::checkpoint::ResumePoint;
 use super::layout::Layout;
+use super::marks::common_release;
 use super::shuffle::Header;
 use crate::model::event_time::Watermark;
 use crate::model::wire::Put;
@@ -15,6 +17,8 @@ pub const PARTS: &str = ".parts";
 pub struct ShuffleReceiver<'p> {
     /// For each upstream stage, the watermark of each of its tasks.
     senders: Vec<(&'p str, Vec<Watermark>)>,
+    /// The same for releases, by the name of the stage. A task that has given none may be missing.
+    releases: BTreeMap<String, Vec<Watermark>>,
     /// Other senders' messages, and commits, may come between the parts of one body, so they are state.
     pub parts: Store,
 }
@@ -24,16 +28,16 @@ impl<'p> ShuffleReceiver<'p> {
         plan: &'p Plan,
         layout: &Layout,
         stage: StageId,
-        upstream_watermarks: &BTreeMap<String, Vec<Watermark>>,
+        stored: &ResumePoint,
         parts: Store,
     ) -> Self {
         let senders = plan.stages[stage].upstream.iter().map(|&upstream| {
             let name = &*plan.stages[upstream].name;
-            let mut watermarks = upstream_watermarks.get(name).cloned().unwrap_or_default();
+            let mut watermarks = stored.upstream.get(name).cloned().unwrap_or_default();
             watermarks.resize(watermarks.len().max(layout.widths[upstream] as usize), Watermark::NONE);
             (name, watermarks)
         });
-        Self { senders: senders.collect(), parts }
+        Self { senders: senders.collect(), releases: stored.upstream_releases.clone(), parts }
     }
 
     pub fn upstream_watermarks(&self) -> BTreeMap<String, Vec<Watermark>> {
@@ -63,6 +67,24 @@ impl<'p> ShuffleReceiver<'p> {
 
     pub fn lowest(&self) -> Watermark {
         self.senders.iter().flat_map(|(_, watermarks)| watermarks).min().copied().unwrap_or_default()
+    }
+
+    pub fn upstream_releases(&self) -> BTreeMap<String, Vec<Watermark>> {
+        self.releases.clone()
+    }
+
+    pub fn note_release(&mut self, (stage, partition): (usize, usize), released: Watermark) {
+        let releases = self.releases.entry(self.senders[stage].0.into()).or_default();
+        releases.resize(releases.len().max(partition + 1), Watermark::NONE);
+        releases[partition] = released.max(releases[partition]);
+    }
+
+    /// The release that all senders agree on.
+    pub fn released(&self) -> Watermark {
+        common_release(self.senders.iter().flat_map(|(name, watermarks)| {
+            let releases = self.releases.get(*name).into_iter().flatten().copied();
+            watermarks.iter().copied().zip(releases.chain(std::iter::repeat(Watermark::NONE)))
+        }))
     }
 
     fn prefix(header: &Header<'_>) -> Vec<u8> {

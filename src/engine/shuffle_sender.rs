@@ -15,6 +15,8 @@ pub struct ShuffleSender<'p> {
     header: Header<'p>,
     /// The watermark to send. Every record that it covers has been written.
     pub watermark: Watermark,
+    /// The last release that was sent.
+    released: Watermark,
     /// See [`ShuffleWriter::is_catching_up`].
     pub is_catching_up: bool,
     sizes: Sizes,
@@ -53,6 +55,7 @@ impl<'p> ShuffleSender<'p> {
             to,
             header,
             watermark: Watermark::NONE,
+            released: Watermark::NONE,
             is_catching_up,
             sizes: layout.sizes,
             buffers,
@@ -80,6 +83,14 @@ impl<'p> ShuffleSender<'p> {
         shuffle::put_record(&mut buffer.body, payload, record);
         if buffer.body.len() >= self.sizes.shuffle_body_bytes {
             self.send(partition, batch);
+        }
+    }
+
+    /// Writes a release for every partition, behind all that they have been written.
+    pub fn release(&mut self, released: Watermark) {
+        if self.released < released {
+            self.released = released;
+            self.buffers.iter_mut().for_each(|buffer| shuffle::put_release(&mut buffer.body, released));
         }
     }
 

@@ -5,16 +5,10 @@ use crate::expr::Row;
 use crate::format::decode::{Decoder, Decoding, MissingSchema, Schemas, Undecoded, behind_prefix};
 use crate::format::fields::{Fields, Slots};
 use crate::format::{self, DecodeError};
-use crate::model::event_time::{EventTime, WallTime, Watermark};
+use crate::model::event_time::{EventTime, WallTime};
 use crate::model::record::{Format, Headers, MAX_RECORD_BYTES, Record};
 use crate::plan::Source;
-
-pub struct Timing {
-    /// The watermark that the record stands for. A tombstone with no time stands for none.
-    pub watermark: Watermark,
-    /// Its time had no offset, and the file names no `time_zone`.
-    pub assumed_utc: bool,
-}
+use crate::steps::event_time::AssignedTime;
 
 /// Why a message gave no record.
 pub enum Unread {
@@ -29,7 +23,7 @@ pub struct Decoders {
     value: Decoder,
 }
 
-/// Fills in the record's formats and time, and finds its fields.
+/// Fills in the record's formats and time, and finds its fields. A tombstone needs no time of its own.
 #[inline]
 pub fn read<'a>(
     (source, fields): (&Source, &Fields),
@@ -37,9 +31,9 @@ pub fn read<'a>(
     (decoders, slots): (&'a mut Decoders, &mut Slots),
     schemas: &mut Schemas,
     now: WallTime,
-) -> Result<Timing, Unread> {
+) -> Result<Option<AssignedTime>, Unread> {
     (record.format, record.key_format) = (source.format, source.key_format);
-    record.time = EventTime(record.timestamp.unwrap_or(now.0).min(now.plus(source.max_ahead).0));
+    record.time = EventTime(record.timestamp.unwrap_or(now.0).min(now.plus(source.time.max_ahead).0));
     let mut decode = |decoders: &'a mut Decoders| {
         if record.size() > MAX_RECORD_BYTES {
             return Err(Undecoded::Bad(format!("the record has {} bytes, and the limit is 16 MiB", record.size())));
@@ -56,15 +50,12 @@ pub fn read<'a>(
         Undecoded::Bad(error) => Unread::Bad(Reason::Decode, error),
         Undecoded::NeedsSchema(schema) => Unread::NeedsSchema(schema),
     })?;
-    match event_time(source, Row { record, slots }, now) {
-        Ok((time, assumed_zone)) => {
-            record.time = time;
-            Ok(Timing {
-                watermark: Watermark(time.0 - source.out_of_orderness),
-                assumed_utc: assumed_zone && !source.has_time_zone,
-            })
+    match source.time.assign(Row { record, slots }, now) {
+        Ok(assigned) => {
+            record.time = assigned.time;
+            Ok(Some(assigned))
         }
-        Err(_) if record.value.is_none() => Ok(Timing { watermark: Watermark::NONE, assumed_utc: false }),
+        Err(_) if record.value.is_none() => Ok(None),
         Err(error) => Err(Unread::Bad(Reason::EventTime, error)),
     }
 }
@@ -122,29 +113,4 @@ pub(super) fn decode_value<'a>(
     (record.value, record.format) = (Some(json), Format::Json);
     (record.original.value, record.original.format) = (original.and(Some(value)), original.unwrap_or_default());
     fields.scan(json, Format::Json, slots).map_err(bad)
-}
-
-#[inline]
-fn event_time(source: &Source, row: Row<'_>, now: WallTime) -> Result<(EventTime, bool), String> {
-    let (time, assumed_zone) = match &source.event_time {
-        Some(expr) if let Some(time) = expr.natural(row).and_then(|count| source.time_parser.parse_count(count)) => {
-            (time, false)
-        }
-        Some(expr) => {
-            let value = expr.eval(row).map_err(|error| error.to_string())?;
-            if value.is_null() {
-                return Err(format!("the event time, {}, is null or missing", expr.text()));
-            }
-            let parsed = source.time_parser.parse(&value)?;
-            (parsed.time, parsed.assumed_zone)
-        }
-        None => (EventTime(row.record.timestamp.ok_or("the record has no Kafka timestamp; set `event_time`")?), false),
-    };
-    // One such time would close every window and make all that follows late.
-    let arrived = WallTime(row.record.timestamp.map_or(now.0, |timestamp| timestamp.min(now.0)));
-    if time.0 > arrived.plus(source.max_ahead).0 {
-        let arrived = EventTime(arrived.0);
-        return Err(format!("the event time {time} is more than `max_ahead` past the record's arrival at {arrived}"));
-    }
-    Ok((time, assumed_zone))
 }

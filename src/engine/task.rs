@@ -1,6 +1,7 @@
 //! A task: one stage on one partition of its topic.
 
 mod operate;
+mod timelines;
 
 use std::collections::BTreeMap;
 
@@ -67,7 +68,6 @@ enum Input<'p> {
 /// The notices about its source that a task has given. Each may apply to every record.
 #[derive(Default)]
 struct Noticed {
-    assumed_utc: bool,
     keyless_row: bool,
 }
 
@@ -82,6 +82,7 @@ pub struct Task<'p> {
     backlog: Backlog,
     /// Whether the stage has a step that can suspend, and so has the backlog's store.
     can_suspend: bool,
+    has_timed_steps: bool,
     is_backlog_damaged: bool,
     /// The shuffle message that `next` is inside of, if the transaction had no room for all of it, and the offset to
     /// go on from after it. A restored task reads the message from its topic again.
@@ -117,6 +118,10 @@ impl<'p> Task<'p> {
         let mut watermark = progress.watermark;
         let input = match plan.sources.get(id.stage) {
             Some(source) => {
+                // An edit may have removed a step's `event_time`. The steps after it must not see their watermark fall.
+                let is_timed = |name: &String| plan.stages[id.stage].nodes.iter().any(|node| plan.time_assigner(node.role).is_some() && plan.component(node.role) == *name);
+                let removed = progress.marks.iter().filter(|(name, _)| !is_timed(name));
+                watermark = removed.map(|(_, marks)| marks.watermark).fold(watermark, Ord::max);
                 let tables = tables::lookups(plan, id.stage).map(|(_, lookup)| lookup).collect();
                 Input::Source {
                     source,
@@ -131,7 +136,7 @@ impl<'p> Task<'p> {
                     plan,
                     layout,
                     id.stage,
-                    &progress.upstream,
+                    progress,
                     stores.remove(shuffle_receiver::PARTS).unwrap_or_default(),
                 );
                 watermark = watermark.max(receiver.lowest());
@@ -152,6 +157,7 @@ impl<'p> Task<'p> {
             catching_up: progress.catching_up,
             backlog,
             can_suspend: Self::store_names(plan, id.stage).contains(&(backlog::STORE, "")),
+            has_timed_steps: plan.timelines_in(id.stage).any(|timeline| timeline.step.is_some()),
             is_backlog_damaged,
             unfinished: None,
             stop_before: None,
@@ -284,22 +290,18 @@ impl<'p> Task<'p> {
     fn read_source(&mut self, message: Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         let Input::Source { source, decoders, slots, tables, noticed } = &mut self.input else { return Ok(()) };
         let (_, mut out) = self.graph.at(0, env);
-        let mut record = Record { watermark: self.watermark, ..message };
+        let mut record = Record { watermark: self.watermark, released: out.component.marks.released, ..message };
         let (schemas, now) = (&mut out.env.schemas, out.env.now);
         let outcome = source::read((source, &self.plan.fields), &mut record, (decoders, slots), schemas, now);
         out.component.counts.taken += u64::from(!matches!(outcome, Err(Unread::NeedsSchema(_))));
-        let timing = match outcome {
-            Ok(timing) => timing,
+        match outcome {
+            Ok(Some(assigned)) => out.component.note_time(assigned, out.env),
+            Ok(None) => {}
             Err(Unread::NeedsSchema(schema)) => return Err(schema),
             Err(Unread::Bad(reason, error)) => {
                 out.component.set_aside(&record, reason, &error, out.env);
                 return Ok(());
             }
-        };
-        if timing.assumed_utc && !std::mem::replace(&mut noticed.assumed_utc, true) {
-            let text =
-                format!("source {} has times with no offset, read as UTC; set `time_zone` to be sure", source.name);
-            out.component.notify(Notice::Text(text), out.env);
         }
         let row = Row { record: &record, slots };
         for table in tables.iter().filter(|_| record.value.is_some()) {
@@ -316,7 +318,12 @@ impl<'p> Task<'p> {
             }
         }
         out.pass(row);
-        self.raise_inside(timing.watermark, env);
+        // A step with times of its own may have moved its watermark, although the source has not.
+        let watermark = out.component.marks.watermark;
+        if watermark > self.watermark || self.has_timed_steps {
+            self.watermark = self.watermark.max(watermark);
+            self.graph.advance(self.watermark, false, env);
+        }
         Ok(())
     }
 
@@ -381,6 +388,11 @@ impl<'p> Task<'p> {
                     self.raise_inside(lowest, env);
                 }
             }
+            Entry::Release(released) => {
+                if let Some(sender) = sender {
+                    self.receiver().note_release(sender, *released);
+                }
+            }
             Entry::Record(payload, record) => {
                 // This changes only a record of an added partition, which must be judged by the watermark that this task has passed on.
                 record.iter_mut().for_each(|record| record.watermark = record.watermark.max(self.watermark));
@@ -425,14 +437,6 @@ impl<'p> Task<'p> {
         self.next = self.next.max(self.stop_before.map_or(skipped, |stop| skipped.min(stop)));
     }
 
-    /// Raises the watermark, for idleness or to the end of time.
-    pub fn raise(&mut self, watermark: Watermark, env: &mut Env) {
-        if watermark > self.watermark {
-            self.watermark = watermark;
-            self.advance(false, env);
-        }
-    }
-
     /// Raises the watermark for the input at hand.
     #[inline]
     fn raise_inside(&mut self, watermark: Watermark, env: &mut Env) {
@@ -474,6 +478,9 @@ impl<'p> Task<'p> {
         } else if !self.is_paused {
             env.batch.rows.at = (self.id, self.next);
             self.graph.hold_watermarks(&self.backlog.queue);
+            if let (true, Input::Shuffle(receiver)) = (commit, &self.input) {
+                self.graph.nodes[0].take_release(receiver.released());
+            }
             std::mem::swap(&mut self.backlog.queue, &mut env.batch.deferred);
             self.graph.advance(self.watermark, commit, env);
             std::mem::swap(&mut self.backlog.queue, &mut env.batch.deferred);
@@ -545,22 +552,25 @@ impl<'p> Task<'p> {
         self.watermark
     }
 
-    /// Tells an added partition how far the others have got. Once it is there too, its records can be combined.
-    pub fn compare_with_peers(&mut self, highest: Watermark) {
-        if self.catching_up && self.watermark > highest {
-            self.catching_up = false;
-            for node in &mut self.graph.nodes {
-                if let Operator::Send { sender, .. } = &mut node.operator {
-                    sender.is_catching_up = false;
-                }
+    /// Whether the task's partition was added, and may still be behind the watermarks of the steps that it feeds.
+    pub fn is_catching_up(&self) -> bool {
+        self.catching_up
+    }
+
+    /// Lets an added partition's records be combined.
+    pub fn stop_catching_up(&mut self) {
+        self.catching_up = false;
+        for node in &mut self.graph.nodes {
+            if let Operator::Send { sender, .. } = &mut node.operator {
+                sender.is_catching_up = false;
             }
         }
     }
 
     pub fn progress(&self) -> ResumePoint {
-        let upstream = match &self.input {
-            Input::Source { .. } => BTreeMap::new(),
-            Input::Shuffle(receiver) => receiver.upstream_watermarks(),
+        let (upstream, upstream_releases) = match &self.input {
+            Input::Source { .. } => Default::default(),
+            Input::Shuffle(receiver) => (receiver.upstream_watermarks(), receiver.upstream_releases()),
         };
         let counts = self.graph.nodes.iter().map(|node| (node.component.id.clone(), node.component.counts)).collect();
         let mut notices = Notices::default();
@@ -568,7 +578,7 @@ impl<'p> Task<'p> {
             notices.add(&node.component.id, node.component.notices.iter().cloned());
         }
         let (next, watermark, catching_up) = (self.next, self.watermark, self.catching_up);
-        ResumePoint { next, watermark, upstream, catching_up, counts, backlog: !self.backlog.queue.is_empty(), notices }
+        ResumePoint { next, watermark, upstream, upstream_releases, marks: self.graph.marks(), catching_up, counts, backlog: !self.backlog.queue.is_empty(), notices }
     }
 
     pub fn stores(&mut self) -> impl Iterator<Item = (&'p str, &mut Store)> {

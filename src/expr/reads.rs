@@ -12,6 +12,7 @@ pub struct Reads {
     pub whole_value: bool,
     /// Whether it can tell two copies of a record apart by where they are in Kafka.
     pub origin: bool,
+    pub event_time: bool,
 }
 
 impl Reads {
@@ -29,7 +30,8 @@ impl Reads {
         {
             match function.name() {
                 "kafka_value" => self.whole_value = true,
-                "kafka_key" | "kafka_header" | "event_time" => {}
+                "event_time" => self.event_time = true,
+                "kafka_key" | "kafka_header" => {}
                 _ => self.origin = true,
             }
         }

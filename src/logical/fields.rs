@@ -42,7 +42,10 @@ pub fn check(pipeline: &Pipeline, order: &[usize], problems: &Problems) -> Vec<K
         let late = streams.union(step.streams());
         let first = if step.streams().any(|input| input.port == Port::Left) { left } else { input };
         streams.known.insert(Producer::Late(id), late);
-        streams.known.extend(step.spec.as_ref().map(|step| (Producer::Step(id), step.spec.fields(first, right))));
+        let given = step.spec.as_ref().map(|step| step.spec.fields(first, right)).unwrap_or_default();
+        let over_output = step.mentions.fields.iter().filter(|field| field.port == Port::Output);
+        over_output.for_each(|field| streams.check(field, &given));
+        streams.known.insert(Producer::Step(id), given);
     }
     pipeline.sinks.iter().map(|sink| streams.enter(sink, Port::Input)).collect()
 }

@@ -6,7 +6,7 @@ use super::{Input, Late, Pipeline, Producer};
 use crate::config::Problems;
 
 impl Producer {
-    fn step(self) -> Option<usize> {
+    pub fn step(self) -> Option<usize> {
         if let Self::Step(step) | Self::Late(step) = self { Some(step) } else { None }
     }
 }

@@ -15,6 +15,7 @@ use std::collections::HashSet;
 use crate::config::{KnownFields, Mentions, Name, Port, Problems, Span};
 use crate::format::decode::Decoding;
 use crate::sinks::spec::{Destination, SinkSpec};
+use crate::steps::event_time::TimeAssigner;
 use crate::steps::spec::{Properties, StepSpec};
 use crate::steps::table::{Demand, ReadsAs, TableShape};
 use source::Source;
@@ -67,12 +68,14 @@ pub struct Step {
     /// `None` for a stream.
     pub gives: Option<TableShape>,
     pub demand: Demand,
+    /// Set if it gives its records a new event time.
+    pub time: Option<TimeAssigner>,
 }
 
 impl Step {
     pub fn new(type_name: &'static str, spec: Box<dyn StepSpec>) -> Self {
-        let (reads_as, gives, demand) = Default::default();
-        Self { type_name, properties: spec.properties(), spec, reads_as, gives, demand }
+        let (reads_as, gives, demand, time) = Default::default();
+        Self { type_name, properties: spec.properties(), spec, reads_as, gives, demand, time }
     }
 }
 

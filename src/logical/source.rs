@@ -4,7 +4,7 @@ use crate::expr::Expr;
 use crate::format::decode::Decoding;
 use crate::model::event_time::EventTime;
 use crate::model::record::Format;
-use crate::model::time::TimeParser;
+use crate::steps::event_time::TimeAssigner;
 
 pub struct Source {
     pub name: String,
@@ -15,15 +15,11 @@ pub struct Source {
     pub decoding: Option<Decoding>,
     pub key_decoding: Option<Decoding>,
     pub start: Start,
-    /// `None` takes the record's Kafka timestamp.
-    pub event_time: Option<Expr>,
-    pub time_parser: TimeParser,
-    /// Whether the file names a `time_zone`. If not, the first time without an offset gets a warning.
-    pub has_time_zone: bool,
-    pub out_of_orderness: i64,
+    pub time: TimeAssigner,
     pub idle_after: Option<i64>,
     pub advance_when_idle: bool,
-    pub max_ahead: i64,
+    /// Whether a record moves no watermark past its own arrival.
+    pub cap_watermark: bool,
     /// Whether the file sets `partitioned_by`, so that the topic's partition count must not change.
     pub partitioned: bool,
     pub partitioned_by: Option<Expr>,

@@ -20,6 +20,10 @@ impl Watermark {
     /// Nothing more will come.
     pub const END: Self = Self(i64::MAX);
 
+    pub fn is_none(&self) -> bool {
+        *self == Self::NONE
+    }
+
     /// This promise held back by `millis`. The end of time stays where it is.
     pub fn behind(self, millis: i64) -> Self {
         if self == Self::END { self } else { Self(self.0.saturating_sub(millis)) }
@@ -40,6 +44,15 @@ impl EventTime {
 }
 
 impl WallTime {
+    /// How far a Kafka timestamp may be ahead of a reading of the clock. No reading is fresh, and no two clocks agree.
+    pub const TOLERANCE: i64 = 1_000;
+
+    /// When a record arrived: at its Kafka timestamp, or now if that is earlier.
+    #[inline]
+    pub fn arrival_of(self, timestamp: Option<i64>) -> Self {
+        timestamp.map(Self).filter(|timestamp| *timestamp <= self.plus(Self::TOLERANCE)).unwrap_or(self)
+    }
+
     pub fn plus(self, millis: i64) -> Self {
         Self(self.0.saturating_add(millis))
     }

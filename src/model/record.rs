@@ -21,6 +21,8 @@ pub struct Record<'a> {
     pub time: EventTime,
     /// The watermark that the record's own partition had just before it. Lateness is judged by this alone.
     pub watermark: Watermark,
+    /// The release that the partition had then. A step that sorts judges lateness by this too.
+    pub released: Watermark,
     pub origin: Origin<'a>,
     pub element: ElementPath<'a>,
     pub change: Change<'a>,

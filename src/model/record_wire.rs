@@ -9,6 +9,7 @@ use super::wire::{Malformed, Put, Reader};
 const HAS_TIMESTAMP: u8 = 1;
 const HAS_ORIGINAL: u8 = 2;
 const HAS_CHANGE: u8 = 4;
+const HAS_RELEASE: u8 = 8;
 
 impl<'a> Record<'a> {
     /// What follows it must not start with the byte 255, which marks an [`ElementPath`].
@@ -16,17 +17,22 @@ impl<'a> Record<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let original = self.original;
         let has_original = original.key.or(original.value).is_some();
+        let has_release = self.released > self.watermark;
         out.extend_from_slice(&[
             self.key_format.code(),
             self.format.code(),
             u8::from(self.timestamp.is_some()) * HAS_TIMESTAMP
                 + u8::from(has_original) * HAS_ORIGINAL
-                + u8::from(self.change.is_some()) * HAS_CHANGE,
+                + u8::from(self.change.is_some()) * HAS_CHANGE
+                + u8::from(has_release) * HAS_RELEASE,
         ]);
         self.origin.encode(out);
         out.put_int(self.time.0);
         out.put_int(self.time.0.wrapping_sub(self.watermark.0));
         out.put_int(self.timestamp.map_or(0, |timestamp| timestamp.wrapping_sub(self.time.0)));
+        if has_release {
+            out.put_int(self.time.0.wrapping_sub(self.released.0));
+        }
         out.put_optional(self.key);
         out.put_bytes(self.headers.0);
         out.put_optional(self.value);
@@ -53,6 +59,10 @@ impl<'a> Record<'a> {
             time: EventTime(time),
             watermark: Watermark(time.wrapping_sub(reader.int()?)),
             timestamp: Some(time.wrapping_add(reader.int()?)).filter(|_| flags & HAS_TIMESTAMP != 0),
+            released: match flags & HAS_RELEASE {
+                0 => Watermark::NONE,
+                _ => Watermark(time.wrapping_sub(reader.int()?)),
+            },
             key: reader.optional()?,
             headers: Headers(reader.bytes()?),
             value: reader.optional()?,

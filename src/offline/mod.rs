@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use crate::engine::batch::{Batch, Message, Stop, Topic};
 use crate::engine::limits::Limits;
 use crate::engine::rows::SinkRow;
-use crate::engine::{Env, Layout, Progress, ResumePoint, Tables, Task, TaskId};
+use crate::engine::{Env, Layout, Progress, Raise, ResumePoint, Tables, Task, TaskId};
 use crate::format::decode::MissingSchema;
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::record::{Origin, Record};
 use crate::model::sizes::Sizes;
-use crate::plan::{Plan, SinkId, SourceId};
+use crate::plan::{Plan, SinkId, SourceId, Timeline};
 use crate::state::Store;
 use crate::worker::Failure;
 
@@ -77,7 +77,7 @@ impl<'p> Offline<'p> {
     }
 
     pub fn watermark(&self, task: TaskId) -> Watermark {
-        self.tasks[&task].watermark()
+        self.tasks[&task].lowest_watermark()
     }
 
     /// Gives a source's task its next record, unless that needs a schema from a registry.
@@ -105,6 +105,17 @@ impl<'p> Offline<'p> {
     /// Raises a source task's watermark. With [`Watermark::END`], its partition has no more records.
     pub fn raise(&mut self, task: TaskId, watermark: Watermark, results: &mut dyn Results) -> Result<(), Failure> {
         self.tasks.get_mut(&task).expect("a task of this layout").raise(watermark, &mut self.env);
+        self.commit(results)
+    }
+
+    pub fn raise_timeline(
+        &mut self,
+        task: TaskId,
+        timeline: &Timeline,
+        raise: Raise,
+        results: &mut dyn Results,
+    ) -> Result<(), Failure> {
+        self.tasks.get_mut(&task).expect("a task of this layout").raise_timeline(timeline, raise, &mut self.env);
         self.commit(results)
     }
 

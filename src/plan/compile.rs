@@ -10,6 +10,7 @@ use super::read::{TOP, TopKeys, components, example, settings};
 use super::sink::Sink;
 use super::stages::Cutter;
 use super::step::Step;
+use super::timelines::{self, Reach};
 use crate::config::keys::Declared;
 use crate::config::{Document, Environment, Item};
 use crate::logical::topics::{self, Usage};
@@ -66,6 +67,7 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
     let name = known(name);
     let (notes, peers) = (Notes::new(&graph, &order), graph.peers(&order));
     let taken_back_from = graph.taken_back_from(&order);
+    let reach = Reach::new(&graph, &order);
     let later = graph.steps.iter().map(|step| &step.mentions).chain(graph.sinks.iter().map(|sink| &sink.mentions));
     let reads_origins = later.flat_map(|mentions| &mentions.fields).any(|field| field.reads.origin);
     let mut sources: Vec<_> = graph.sources.into_iter().map(|source| known(source.spec)).collect();
@@ -86,8 +88,10 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
             reads_as: step.reads_as,
             shape: step.gives,
             demand: step.demand,
+            time: step.time,
+            leads_to_sorting: reach.leads_to_sorting[id],
             table: node.table(),
-            reads: node.mentions.fields.drain(..).map(|field| field.reads).collect(),
+            reads: node.mentions.fields.iter().map(|field| field.reads.clone()).collect(),
             drop_late: node.late == Some(Late::Dropped),
         }
     });
@@ -109,12 +113,15 @@ fn build(root: &Item<'_>, purpose: Purpose) -> Option<Plan> {
         fields: root.take_fields(),
         sources,
         steps,
+        timelines: Vec::new(),
         reads_origins,
         examples,
         manifest: PlanManifest::default(),
         notes,
     };
-    Some(Plan { manifest: PlanManifest::new(&plan, digests, taken_back_from), ..plan })
+    timelines::check(&plan, |step| &graph.steps[order[step]], root.problems());
+    let (timelines, manifest) = (reach.into_timelines(&plan), PlanManifest::new(&plan, digests, taken_back_from));
+    (!root.problems().has_errors()).then_some(Plan { timelines, manifest, ..plan })
 }
 
 fn known<T>(value: Option<T>) -> T {

@@ -1,6 +1,6 @@
 //! A plan in words.
 
-use super::{Edge, Node, Plan, Role, Stage, StepId};
+use super::{Edge, Node, Plan, Role, Stage, StepId, timing};
 use crate::config::wording::counted;
 use crate::logical::Pipeline;
 
@@ -27,7 +27,7 @@ impl Notes {
     }
 }
 
-/// The stages, what runs in each, the shuffles between them, and the topics that semel keeps for itself.
+/// The stages, what runs in each, the shuffles between them, what timing can change, and the topics that semel keeps for itself.
 pub fn explain(plan: &Plan) -> String {
     let shuffles = plan.stages.iter().filter(|stage| !stage.upstream.is_empty()).count();
     let (stages, shuffles) = (counted(plan.stages.len(), "stage"), counted(shuffles, "shuffle"));
@@ -37,6 +37,8 @@ pub fn explain(plan: &Plan) -> String {
         lines.push(format!("Stage {}: {}, reading {}", index + 1, stage.name, stage.topic));
         lines.extend(columns(stage.nodes.iter().flat_map(|node| rows(plan, stage, node)).collect()));
     }
+    lines.extend([String::new(), "What timing can change".into()]);
+    lines.extend(columns(timing::exceptions(plan)));
     lines.extend([String::new(), "Internal topics".into()]);
     lines.extend(columns(internal_topics(plan)));
     lines.join("\n") + "\n"

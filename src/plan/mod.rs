@@ -12,6 +12,8 @@ pub mod settings;
 pub mod sink;
 mod stages;
 pub mod step;
+mod timelines;
+mod timing;
 
 use crate::format::fields::Fields;
 pub use crate::logical::DEAD_LETTERS;
@@ -24,6 +26,7 @@ pub use read::properties::REFUSED as REFUSED_PROPERTIES;
 use settings::Settings;
 use sink::Sink;
 use step::Step;
+pub use timelines::Timeline;
 
 /// Indexes into [`Plan::sources`], [`Plan::sinks`] and [`Plan::stages`].
 pub type SourceId = usize;
@@ -41,6 +44,7 @@ pub struct Plan {
     pub sinks: Vec<Sink>,
     /// Each stage comes after all that write to its topic. The first are the sources', in their order.
     pub stages: Vec<Stage>,
+    pub timelines: Vec<Timeline>,
     pub dead_letter_topic: String,
     /// Stop at a bad record instead of setting it aside.
     pub halt: bool,

@@ -45,8 +45,9 @@ impl<'e> Cutter<'e> {
         let next = self.stages.len();
         let nodes = self.attach(inputs, if in_place { Role::Step(id) } else { Role::Send(id, next) });
         let mut late = Stream { nodes: nodes.clone(), partitioned_by };
+        let is_preserved = |expr: &&Expr| step.spec.preserves(expr) && !(step.time.is_some() && expr.reads().event_time);
         let out = if in_place {
-            Stream { nodes, partitioned_by: partitioned_by.filter(|expr| step.spec.preserves(expr)) }
+            Stream { nodes, partitioned_by: partitioned_by.filter(is_preserved) }
         } else {
             let upstream = nodes.iter().map(|(stage, _)| *stage).collect();
             self.add_stage(name, topics::shuffle(self.pipeline, name), upstream, Role::Receive(id));

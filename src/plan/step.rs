@@ -4,6 +4,7 @@ use std::any::Any;
 
 use super::{Plan, SourceId, StepId};
 use crate::expr::Reads;
+use crate::steps::event_time::TimeAssigner;
 use crate::steps::operator::{Context, StepOperator};
 use crate::steps::spec::{Properties, StepSpec};
 use crate::steps::table::{Demand, ReadsAs, TableShape};
@@ -18,6 +19,10 @@ pub struct Step {
     /// `None` if it gives a stream.
     pub shape: Option<TableShape>,
     pub demand: Demand,
+    /// Set if it gives its records a new event time.
+    pub time: Option<TimeAssigner>,
+    /// Whether it sorts, or some step after it does, so that releases must get to it.
+    pub leads_to_sorting: bool,
     /// The source whose rows it looks up.
     pub table: Option<SourceId>,
     /// What each of its expressions reads.

@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::facts::Facts;
+use super::holder::Holder;
 use super::words::Time;
-use crate::engine::TaskId;
 use crate::engine::counts::Counts;
-use crate::model::event_time::Watermark;
 use crate::model::notice::Notices;
 use crate::plan::step::Step;
 use crate::plan::{Plan, Role, StageId, StepId};
-use crate::steps::spec::{Produces, TimeUse};
+use crate::steps::spec::Produces;
 
 #[derive(Default, Serialize)]
 pub struct Component {
@@ -64,30 +63,6 @@ pub struct Reconciled {
     pub in_transit: u64,
     /// Taken into the results of a step that does not give one for each record.
     pub merged: Option<u64>,
-}
-
-/// The source partition with the lowest watermark among those that feed a step.
-#[derive(Serialize)]
-pub struct Holder {
-    pub source: String,
-    pub topic: String,
-    pub partition: i32,
-    pub watermark: Option<Time>,
-    pub because: Because,
-    #[serde(skip)]
-    pub task: TaskId,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Because {
-    OpenTransaction,
-    Backlog,
-    /// It has had no record with a time.
-    Empty,
-    /// It is read to its end, and not idle yet.
-    CaughtUp,
-    Idle,
 }
 
 /// Sources, then steps with each after all that it reads, then sinks.
@@ -152,32 +127,33 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
 
 fn step(plan: &Plan, facts: &Facts, id: StepId) -> Component {
     let Step { name, type_name, properties, table, .. } = &plan.steps[id];
-    let is_timed = matches!(properties.event_time, TimeUse::Waits | TimeUse::WaitsToJudge);
     let merges = !matches!(properties.produces, Produces::Subset | Produces::OneForEach);
     let mut step = Component { kind: "step", type_name, ..component(plan, facts, Role::Step(id), merges) };
     if let Some(table) = *table {
         step.inputs.insert(Input { from: plan.component(Role::Source(table)), carries: "table" });
     }
     if properties.state.is_none() {
+        let own = plan.timelines.iter().filter(|timeline| timeline.step == Some(id));
+        let notes = own.flat_map(|timeline| facts.tasks_of(timeline.source).map(|(_, task)| task.timeline(plan, timeline)));
+        step.watermark = notes.map(|note| note.marks.watermark).min().and_then(Time::of);
         return step;
     }
     let keeps = |stage: &StageId| {
         plan.stages[*stage].nodes.iter().any(|node| [Role::Step(id), Role::Receive(id)].contains(&node.role))
     };
     step.stages = (0..plan.stages.len()).filter(keeps).collect();
-    step.watermark = lowest(facts, &step.stages);
-    if is_timed {
-        let tasks = step.stages.iter().flat_map(|&stage| facts.tasks_of(stage));
-        let due = tasks.filter_map(|(task, found)| Some((*found.checkpoint.as_ref()?.0.due.get(name)?, task))).min();
-        step.next_due = due.map(|(due, _)| Time(due));
-        // A step that runs in place has a watermark for each partition, and waits for no other.
-        let in_place = due.map(|(_, task)| task).filter(|task| task.stage < plan.sources.len());
-        if let Some(task) = in_place {
-            step.watermark = Time::of(facts.tasks[&task].watermark());
-        }
-        step.held_by =
-            in_place.or_else(|| slowest(plan, facts, &step.stages)).and_then(|task| holder(plan, facts, task));
-    }
+    let tasks = step.stages.iter().flat_map(|&stage| facts.tasks_of(stage));
+    let due = tasks.filter_map(|(task, found)| Some((*found.checkpoint.as_ref()?.0.due.get(name)?, task))).min();
+    let due = due.filter(|_| properties.event_time.waits());
+    step.next_due = due.map(|(due, _)| Time(due));
+    // A step that runs in a source's stage has a watermark for each partition, and waits for no other.
+    let is_in_source = step.stages.iter().all(|&stage| stage < plan.sources.len());
+    let holder = Holder::find(plan, facts, id, due.map(|(_, task)| task).filter(|_| is_in_source), step.next_due);
+    step.watermark = match &holder {
+        Some(holder) if is_in_source => holder.watermark,
+        _ => lowest(facts, &step.stages),
+    };
+    step.held_by = holder.filter(|_| properties.event_time.waits());
     step
 }
 
@@ -194,26 +170,4 @@ pub fn with_upstream(plan: &Plan, stages: &[StageId]) -> BTreeSet<StageId> {
         }
     }
     found
-}
-
-/// An idle partition follows the lowest busy one, so between equals the busy one is the cause.
-fn slowest(plan: &Plan, facts: &Facts, stages: &[StageId]) -> Option<TaskId> {
-    let sources = with_upstream(plan, stages).into_iter().filter(|&stage| stage < plan.sources.len());
-    let tasks = sources.flat_map(|stage| facts.tasks_of(stage));
-    tasks.min_by_key(|(id, task)| (task.watermark(), task.is_idle(), facts.lag(plan, *id) == Some(0))).map(|(id, _)| id)
-}
-
-fn holder(plan: &Plan, facts: &Facts, task: TaskId) -> Option<Holder> {
-    let (source, found) = (&plan.sources[task.stage], &facts.tasks[&task]);
-    let is_open = facts.input(plan, task).is_some_and(|partition| facts.open_for(plan, partition).is_some());
-    let because = match facts.reading(plan, task) {
-        _ if found.watermark() == Watermark::END => return None,
-        Some((next, offsets)) if is_open && next >= offsets.stable => Because::OpenTransaction,
-        Some((next, offsets)) if next < offsets.end => Because::Backlog,
-        _ if found.watermark() == Watermark::NONE => Because::Empty,
-        _ if found.is_idle() => Because::Idle,
-        _ => Because::CaughtUp,
-    };
-    let (topic, watermark) = (source.topic.clone(), Time::of(found.watermark()));
-    Some(Holder { source: source.name.clone(), topic, partition: task.partition, watermark, because, task })
 }

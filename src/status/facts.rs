@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::words::Time;
-use crate::engine::{TaskId, dead_letter};
+use crate::engine::{Marks, TaskId, dead_letter};
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::record::Record;
 use crate::model::redact;
-use crate::plan::Plan;
+use crate::plan::{Plan, Timeline};
 use crate::worker::Failure;
-use crate::worker::checkpoint::{Blocked, Checkpoint, OffsetMetadata};
+use crate::worker::checkpoint::{Blocked, Checkpoint, OffsetMetadata, TimelineNote};
+use crate::worker::shared::{OffsetsSnapshot, TaskOffsets};
 
 /// How many dead letters are shown, and how many characters of each.
 pub const DEAD_LETTERS: usize = 10;
@@ -118,7 +119,7 @@ impl TaskFacts {
     /// A group's offsets expire, and a checkpoint does not.
     fn position(&self) -> Option<(i64, Watermark)> {
         let stored = self.checkpoint.as_ref().map(|(checkpoint, _)| &checkpoint.progress);
-        let noted = self.committed.map(|(offset, note)| (offset, note.watermark));
+        let noted = self.committed.as_ref().map(|(offset, note)| (*offset, note.watermark));
         noted.or(stored.map(|progress| (progress.next.offset, progress.watermark)))
     }
 
@@ -130,8 +131,22 @@ impl TaskFacts {
         self.position().unwrap_or_default().1
     }
 
+    /// The watermark by which a source's task is aligned with its peers.
+    pub fn lowest_watermark(&self) -> Watermark {
+        self.committed.as_ref().map_or(self.watermark(), |(_, note)| note.lowest_watermark())
+    }
+
+    /// How one of the timelines of a source's task stands.
+    pub fn timeline(&self, plan: &Plan, timeline: &Timeline) -> TimelineNote {
+        let stored = || {
+            let marks = self.checkpoint.as_ref()?.0.progress.marks.get(&plan.component(timeline.role()));
+            Some(TimelineNote { marks: marks.copied().unwrap_or(Marks::starting_at(self.watermark(), true)), idle: false })
+        };
+        self.committed.as_ref().map(|(_, note)| note.timeline(timeline)).or_else(stored).unwrap_or_default()
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.committed.is_some_and(|(_, note)| note.idle)
+        self.committed.as_ref().is_some_and(|(_, note)| note.idle)
     }
 }
 
@@ -161,6 +176,15 @@ impl Facts {
 
     pub fn lag(&self, plan: &Plan, id: TaskId) -> Option<i64> {
         self.reading(plan, id).map(|(next, offsets)| (offsets.end - next).max(0))
+    }
+
+    /// The same facts, as the workers see them.
+    pub fn offsets(&self, plan: &Plan) -> OffsetsSnapshot {
+        let tasks = self.tasks.iter().map(|(&id, task)| {
+            let end = self.reading(plan, id).map_or(i64::MAX, |(_, offsets)| offsets.end);
+            (id, TaskOffsets { committed: task.committed.clone(), end })
+        });
+        OffsetsSnapshot { taken: self.taken.0, tasks: tasks.collect() }
     }
 
     /// The tasks whose checkpoints say that they are held or stuck.

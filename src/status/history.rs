@@ -41,7 +41,7 @@ impl History {
         let [read, written, commits, millis] =
             std::array::from_fn(|index| sums[index].saturating_sub(before[index]) as f64);
         let sources = snapshot.tasks.iter().filter(|(id, _)| id.stage < plan.sources.len());
-        let lag = sources.filter_map(|(_, offsets)| Some((offsets.end - offsets.committed?.0).max(0))).sum();
+        let lag = sources.filter_map(|(_, offsets)| Some((offsets.end - offsets.next()?).max(0))).sum();
         let seconds = now.since(then).max(1) as f64 / 1_000.0;
         if self.points.len() == POINTS {
             self.points.pop_front();

@@ -7,6 +7,7 @@ mod answers;
 mod components;
 pub mod facts;
 pub mod history;
+mod holder;
 pub mod metrics;
 pub mod process;
 mod snapshot;
@@ -14,6 +15,7 @@ mod snapshot;
 mod tests;
 pub mod text;
 pub mod trend;
+pub mod waits;
 mod words;
 
 pub use snapshot::Snapshot;

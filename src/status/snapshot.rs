@@ -191,7 +191,7 @@ fn tasks(plan: &Plan, facts: &Facts, process: Option<&Process>) -> Vec<Task> {
         kind: if id.stage < plan.sources.len() { "source" } else { "shuffle" },
         topic: plan.stages[id.stage].topic.clone(),
         partition: id.partition,
-        offset: facts.reading(plan, id).map(|(next, _)| next).or(task.committed.map(|(next, _)| next)),
+        offset: facts.reading(plan, id).map(|(next, _)| next).or(task.committed.as_ref().map(|(next, _)| *next)),
         end: facts.reading(plan, id).map(|(_, offsets)| offsets.end),
         lag: facts.lag(plan, id),
         watermark: Time::of(task.watermark()),

@@ -6,6 +6,7 @@ pub mod change;
 mod combiner;
 pub mod dedup;
 mod dirty;
+pub mod event_time;
 pub mod explode;
 pub mod filter;
 pub mod grouping;

@@ -208,6 +208,11 @@ pub trait KeyedOperator {
     fn next_due(&self) -> Option<i64> {
         None
     }
+
+    /// Whether results are still to come with no more input. A later step that sorts is not released past them.
+    fn is_holding(&self) -> bool {
+        self.next_due().is_some()
+    }
 }
 
 /// What a pre-shuffle half wrote.

@@ -98,8 +98,17 @@ pub enum TimeUse {
     JudgesLateness,
     /// It sets late records aside, and its results wait for the watermark.
     Waits,
+    /// As `Waits`, but only to put records in event order. So it gives up what it holds when its input falls quiet.
+    Sorts,
     /// As `Waits`, and only the task that has a record's key can tell whether it is late.
     WaitsToJudge,
+}
+
+impl TimeUse {
+    /// Whether the step's results wait for the watermark.
+    pub fn waits(self) -> bool {
+        !matches!(self, Self::Ignored | Self::JudgesLateness)
+    }
 }
 
 /// What a step's results depend on beside its records, and so may differ in an audit.

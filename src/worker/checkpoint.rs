@@ -11,8 +11,9 @@ use super::replay::Replayed;
 use super::sink::Handle;
 pub use super::state_key::Key;
 use super::surge::Surges;
-use crate::engine::ResumePoint;
+use crate::engine::{Marks, ResumePoint};
 use crate::model::event_time::Watermark;
+use crate::plan::Timeline;
 use crate::state::changelog::Chain;
 
 const VERSION: u32 = 1;
@@ -102,7 +103,7 @@ pub fn decode_versioned<'a, T: Deserialize<'a>>(bytes: &'a [u8], known: u32) -> 
 
 /// What a task tells the others, in the metadata of its group offset. It is a hint: nothing unsafe follows from a
 /// stale one, so it may also be missing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OffsetMetadata {
     #[serde(rename = "semel")]
     pub version: u32,
@@ -124,6 +125,15 @@ pub struct OffsetMetadata {
     /// The number of the last request to replay dead letters that it has served.
     #[serde(default)]
     pub replayed: u64,
+    /// By the key of each timeline of a source's task.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub timelines: BTreeMap<String, TimelineNote>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimelineNote {
+    pub marks: Marks,
+    pub idle: bool,
 }
 
 impl OffsetMetadata {
@@ -131,8 +141,22 @@ impl OffsetMetadata {
         Self { version: VERSION, watermark, ..Self::default() }
     }
 
-    pub fn at(self, offset: i64) -> GroupOffset {
-        GroupOffset { offset, metadata: serde_json::to_string(&self).expect("a note is plain data") }
+    pub fn timeline(&self, timeline: &Timeline) -> TimelineNote {
+        match self.timelines.get(&timeline.key) {
+            Some(note) => *note,
+            // 0.1 told only the source's watermark.
+            None if timeline.step.is_none() => TimelineNote { marks: Marks::starting_at(self.watermark, true), idle: self.idle },
+            None => TimelineNote::default(),
+        }
+    }
+
+    /// The watermark by which the task is aligned with its peers.
+    pub fn lowest_watermark(&self) -> Watermark {
+        self.timelines.values().map(|note| note.marks.watermark).min().unwrap_or(self.watermark)
+    }
+
+    pub fn at(&self, offset: i64) -> GroupOffset {
+        GroupOffset { offset, metadata: serde_json::to_string(self).expect("a note is plain data") }
     }
 
     /// `None` if something other than semel committed the offset.

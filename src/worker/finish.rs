@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::control::Run;
+use super::release;
 use super::replay::Request;
 use super::shared::{Directives, SharedState, TaskOffsets};
 use crate::engine::{Layout, Tables, TaskId};
@@ -50,6 +51,11 @@ impl RunEndDetector {
     /// Whether all input has been processed and committed. Outside sinks may still have work open.
     fn is_through(&mut self, plan: &Plan, layout: &Layout, directives: &Directives) -> bool {
         let drain = directives.halted.is_none() && directives.run.as_ref().is_some_and(|run| run.drain);
+        if directives.halted.is_none() && !release::are_committed(plan, layout, directives) {
+            // A release is yet to be written to the shuffles, behind any targets that were set.
+            self.targets.clear();
+            return false;
+        }
         let mut through = vec![false; plan.stages.len()];
         for (id, stage) in plan.stages.iter().enumerate() {
             if !stage.upstream.iter().all(|&upstream| through[upstream]) {

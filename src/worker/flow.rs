@@ -1,40 +1,51 @@
 //! Flow control: which tasks read, which pause, which are idle, and which have work to do that needs no input.
 
+use std::sync::Arc;
+
 use super::alignment::{Peer, WatermarkAlignment};
 use super::context::Context;
 use super::fault::Fault;
+use super::pipeline::Pipeline;
 use super::ports::{Fetcher, TxnProducer};
-use super::shared::Directives;
+use super::release;
+use super::shared::{Directives, OffsetsSnapshot};
+use super::task::ActiveTask;
 use super::tasks::TaskSet;
 use super::transaction::{Committer, Enlisted, Workload};
-use crate::engine::TaskId;
+use crate::engine::{Raise, TaskId};
 use crate::model::event_time::Watermark;
+use crate::plan::Timeline;
 
 /// How often source tasks are compared with their peers, in milliseconds.
 const ALIGNMENT_INTERVAL: i64 = 10;
 
 pub struct FlowControl<'p> {
     cx: Context<'p>,
-    /// The tick of the last alignment, and that of the offsets snapshot which it used.
+    /// The tick of the last alignment.
     aligned_at: i64,
-    snapshot_taken: i64,
+    /// The directives with the last snapshot from which idleness was judged.
+    judged: Arc<Directives>,
 }
 
 impl<'p> FlowControl<'p> {
     pub fn new(cx: Context<'p>) -> Self {
-        Self { aligned_at: cx.clock.ticks(), snapshot_taken: i64::MIN, cx }
+        Self { aligned_at: cx.clock.ticks(), judged: Arc::default(), cx }
     }
 
     pub fn apply(
         &mut self,
-        directives: &Directives,
+        directives: &Arc<Directives>,
         work: &mut Workload<'p>,
         committer: &mut Committer<'p, impl TxnProducer>,
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
         retry_held_tasks(work, committer, fetcher)?;
         if self.cx.clock.ticks() >= self.aligned_at + ALIGNMENT_INTERVAL {
-            self.align_sources(directives, work);
+            self.align_sources(directives, &mut work.tasks);
+            if directives.snapshot.taken != self.judged.snapshot.taken {
+                self.raise_watermarks(directives, work);
+                self.judged = directives.clone();
+            }
         }
         let Workload { open, tasks, local_shuffle, blocks, .. } = work;
         let ends_time = directives.run.as_ref().is_some_and(|run| run.drain) && blocks.halted().is_none();
@@ -70,57 +81,81 @@ impl<'p> FlowControl<'p> {
         Ok(())
     }
 
-    /// Pauses the source tasks that are far ahead of their peers, and raises the watermarks of the idle ones.
-    fn align_sources(&mut self, directives: &Directives, Workload { open, tasks, .. }: &mut Workload<'p>) {
+    /// Pauses the source tasks that are far ahead of their peers.
+    fn align_sources(&mut self, directives: &Directives, tasks: &mut TaskSet<'p>) {
         let pipeline = self.cx.pipeline;
         self.aligned_at = self.cx.clock.ticks();
-        let is_new_snapshot =
-            std::mem::replace(&mut self.snapshot_taken, directives.snapshot.taken) != directives.snapshot.taken;
         for (stage, source) in pipeline.plan.sources.iter().enumerate().filter(|(_, source)| !source.peers.is_empty()) {
-            let ids: Vec<_> = source.peers.iter().flat_map(|&peer| pipeline.layout.tasks_of(peer)).collect();
-            let peers: Vec<_> = ids.iter().map(|&id| self.peer(id, tasks, directives)).collect();
+            let ids = source.peers.iter().flat_map(|&peer| pipeline.layout.tasks_of(peer));
+            let peers: Vec<_> = ids.map(|id| (id, self.peer(id, tasks, directives))).collect();
             for task in tasks.running_mut().filter(|task| task.id().stage == stage) {
-                let (id, was_idle) = (task.id(), task.is_idle());
-                let Some(alignment) = &mut task.alignment else { continue };
-                // A task is never ahead of itself, so only idleness needs the task left out of its peers.
-                alignment.judge_lead(&peers);
-                if !is_new_snapshot {
-                    continue;
-                }
-                let others: Vec<_> =
-                    ids.iter().zip(&peers).filter(|(other, _)| **other != id).map(|(_, peer)| *peer).collect();
-                // Without a snapshot an added partition would seem to have caught up. Its records would be combined,
-                // found late after the shuffle, and set aside without their values.
-                if !directives.snapshot.tasks.is_empty() {
-                    task.engine.compare_with_peers(others.iter().map(|peer| peer.watermark).max().unwrap_or_default());
-                }
-                let (next, own) = (task.engine.next().offset, task.engine.watermark());
-                let raised = alignment.judge_idleness(source, (id, next, own), &directives.snapshot, &others);
-                if let Some(raised) = raised.filter(|&raised| raised > own) {
-                    let Enlisted { task, env } = open.enlist(task);
-                    task.engine.raise(raised, env);
-                    task.checkpoint.raises.add(next, raised);
-                } else if task.is_idle() != was_idle {
-                    open.enlist(task);
+                let id = task.id();
+                let others = peers.iter().filter(|(other, _)| *other != id).map(|(_, peer)| peer);
+                task.note_records(self.aligned_at);
+                if let Some(alignment) = &mut task.alignment {
+                    alignment.judge_lead(others);
                 }
             }
         }
     }
 
     fn peer(&self, id: TaskId, tasks: &TaskSet<'p>, directives: &Directives) -> Peer {
-        let offsets = directives.snapshot.tasks.get(&id).copied().unwrap_or_default();
+        let offsets = directives.snapshot.tasks.get(&id);
         let run_end = directives.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.cx.pipeline.plan, id));
-        let local =
-            tasks.get_active(id).map(|task| (task.engine.next().offset, task.engine.watermark(), task.is_idle()));
-        let committed = offsets.committed.map(|(next, note)| (next, note.watermark, note.idle));
-        let (next, watermark, idle) = local.or(committed).unwrap_or_default();
-        Peer {
-            watermark,
-            idle: idle && next >= offsets.end,
-            has_backlog: next < offsets.end.min(run_end),
-            is_local: local.is_some(),
+        let local = tasks.get_active(id).map(|task| (task.engine.next().offset, task.engine.lowest_watermark()));
+        let committed = || offsets?.committed.as_ref().map(|(next, note)| (*next, note.lowest_watermark()));
+        let (next, watermark) = local.or_else(committed).unwrap_or_default();
+        let end = offsets.map_or(0, |offsets| offsets.end);
+        Peer { watermark, has_backlog: next < end.min(run_end), is_local: local.is_some() }
+    }
+
+    /// Raises the watermarks of idle timelines from a new snapshot, and gives the releases that are due.
+    fn raise_watermarks(&self, directives: &Directives, Workload { open, tasks, .. }: &mut Workload<'p>) {
+        let (pipeline @ Pipeline { plan, layout, .. }, snapshot) = (self.cx.pipeline, &directives.snapshot);
+        for task in tasks.running_mut().filter(|task| task.engine.is_catching_up()) {
+            if has_caught_up(pipeline, task, snapshot) {
+                task.engine.stop_catching_up();
+            }
+        }
+        for timeline in &plan.timelines {
+            let released = release::due(plan, layout, directives, timeline);
+            for task in tasks.running_mut().filter(|task| task.id().stage == timeline.source) {
+                let (id, was_idle) = (task.id(), task.is_idle_in(timeline));
+                // A partition can be busy with records that never get to a step, and is then seldom at its newest end.
+                let snapshots = [Some(snapshot), timeline.step.map(|_| &self.judged.snapshot)];
+                let is_reached = |snapshot: &&OffsetsSnapshot| {
+                    snapshot.tasks.get(&id).is_some_and(|offsets| offsets.end <= task.engine.next().offset)
+                };
+                let reached = snapshots.into_iter().flatten().find(is_reached).filter(|_| !task.engine.is_blocked());
+                let own = task.engine.marks(timeline);
+                let watermark = task.idleness_mut(timeline).judge(pipeline, (id, own), reached);
+                let is_quiet = task.is_idle_in(timeline) || release::has_ended(plan, directives, id);
+                let raise = Raise {
+                    watermark: if watermark > own.watermark { watermark } else { Watermark::NONE },
+                    released: if is_quiet && released > own.released.max(own.watermark) { released } else { Watermark::NONE },
+                };
+                if raise != Raise::default() {
+                    let Enlisted { task, env } = open.enlist(task);
+                    task.engine.raise_timeline(timeline, raise, env);
+                    task.checkpoint.raises.add(task.engine.next().offset, timeline, raise);
+                } else if task.is_idle_in(timeline) != was_idle || (is_quiet && own.as_of(open.now()) != own) {
+                    open.enlist(task);
+                }
+            }
         }
     }
+}
+
+/// Whether an added partition is past all its peers. If it seemed so too soon, its records would be combined, found
+/// late after the shuffle, and set aside without their values.
+fn has_caught_up(Pipeline { plan, layout, .. }: &Pipeline<'_>, task: &ActiveTask<'_>, snapshot: &OffsetsSnapshot) -> bool {
+    let is_past_peers = |own: &Timeline| {
+        plan.timelines.iter().filter(|other| other.meets(own)).all(|other| {
+            let mut peers = layout.tasks_of(other.source).filter(|&peer| peer != task.id());
+            peers.all(|peer| snapshot.note(peer, other).marks.watermark < task.engine.marks(own).watermark)
+        })
+    };
+    !snapshot.tasks.is_empty() && plan.timelines_in(task.id().stage).all(is_past_peers)
 }
 
 /// Lets held tasks try again once their pause is over, and has each task commit any change in why it is blocked.

@@ -63,14 +63,14 @@ impl<'p> Input<'p> {
         if work.open.batch().is_full() || work.awaited_schema.is_some() {
             return Ok(());
         }
-        let (ticks, enough, mut loaded, mut untaken) =
-            (self.cx.clock.ticks(), if singly { 1 } else { SEND_BYTES }, 0, Vec::new());
+        let (enough, mut loaded, mut untaken) =
+            (if singly { 1 } else { SEND_BYTES }, 0, Vec::new());
         let outcome = fetcher.read(wait, |feed, event| {
             self.was_busy = true;
-            let progress = self.give(feed, event, ticks, work, &mut loaded);
+            let progress = self.give(feed, event, work, &mut loaded);
             if let (Progress::NeedsSchema(mut schema), Event::Message(message)) = (progress, event) {
                 while schemas::fetch(self.registry, schema, work.open.caches().1).is_ok() {
-                    match self.give(feed, event, ticks, work, &mut loaded) {
+                    match self.give(feed, event, work, &mut loaded) {
                         Progress::NeedsSchema(another) => schema = another,
                         // The registry took time, so a commit may be due.
                         _ => return false,
@@ -102,12 +102,11 @@ impl<'p> Input<'p> {
         &mut self,
         feed: Feed,
         event: Event<'_>,
-        ticks: i64,
         work: &mut Workload<'p>,
         loaded: &mut usize,
     ) -> Progress {
         let taken = match feed {
-            Feed::Input(id) => return give_to_task(id, event, ticks, work),
+            Feed::Input(id) => return give_to_task(id, event, work),
             Feed::State(id) => {
                 *loaded += work.tasks.get_restore_mut(id).map_or(0, |restore| restore.take(event));
                 Ok(())
@@ -134,10 +133,10 @@ impl<'p> Input<'p> {
         if feeds.is_empty() || !self.was_busy || work.awaited_schema.is_some() {
             return Ok(());
         }
-        let (ticks, mut taken, mut untaken) = (self.cx.clock.ticks(), 0, None);
+        let (mut taken, mut untaken) = (0, None);
         fetcher.read_while(is_committing, &feeds, |feed, event| {
             let Feed::Input(id) = feed else { unreachable!("only inputs were asked for") };
-            let progress = give_to_task(id, event, ticks, work);
+            let progress = give_to_task(id, event, work);
             if let (Progress::NeedsSchema(schema), Event::Message(message)) = (progress, event) {
                 untaken = Some(Untaken { feed, offset: message.origin.offset, schema });
             }
@@ -187,10 +186,10 @@ impl<'p> Input<'p> {
 }
 
 #[inline]
-fn give_to_task(id: TaskId, event: Event<'_>, ticks: i64, work: &mut Workload<'_>) -> Progress {
+fn give_to_task(id: TaskId, event: Event<'_>, work: &mut Workload<'_>) -> Progress {
     let Some(task) = work.tasks.get_running_mut(id).filter(|task| task.is_moved_by(&event)) else {
         return Progress::new(Ok(()), work.open.batch());
     };
     let Enlisted { task, env } = work.open.enlist(task);
-    task.take(event, ticks, env)
+    task.take(event, env)
 }

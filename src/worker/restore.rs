@@ -233,7 +233,7 @@ impl<'p> Restore<'p> {
         };
         let (next, number) = (checkpoint.progress.next.offset, checkpoint.number);
         let noted = self.committed.as_ref().and_then(OffsetMetadata::of);
-        let later = noted.filter(|noted| noted.checkpoint > number);
+        let later = noted.as_ref().filter(|noted| noted.checkpoint > number);
         Ok(match (broken, &self.committed) {
             (_, Some(committed)) if is_first && noted.is_some() => Verdict::Behind(lost(&format!(
                 "has no checkpoint, yet the task had got to offset {}",

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::checkpoint::OffsetMetadata;
+use super::checkpoint::{OffsetMetadata, TimelineNote};
 use super::control::{Released, Run};
 use super::replay::Request;
 use super::status::Reports;
 use crate::engine::TaskId;
 use crate::model::notice::Notices;
+use crate::plan::Timeline;
 
 #[derive(Default)]
 pub struct SharedState {
@@ -48,7 +49,7 @@ pub struct OffsetsSnapshot {
     pub tasks: BTreeMap<TaskId, TaskOffsets>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TaskOffsets {
     /// Its committed offset and note, once it has them.
     pub committed: Option<(i64, OffsetMetadata)>,
@@ -56,13 +57,34 @@ pub struct TaskOffsets {
     pub end: i64,
 }
 
+impl OffsetsSnapshot {
+    /// What a task last committed about one of its timelines. A task that has yet to commit is busy.
+    pub fn note(&self, task: TaskId, timeline: &Timeline) -> TimelineNote {
+        let Some(TaskOffsets { committed: Some((next, metadata)), end }) = self.tasks.get(&task) else {
+            return TimelineNote::default();
+        };
+        let note = metadata.timeline(timeline);
+        // A new record ends the idleness of its source, but may never get to a step.
+        TimelineNote { idle: note.idle && (next >= end || timeline.step.is_some()), ..note }
+    }
+
+    /// The same for each partition of the timeline's source.
+    pub fn notes(&self, timeline: &Timeline) -> impl Iterator<Item = TimelineNote> {
+        self.tasks.keys().filter(|task| task.stage == timeline.source).map(|&task| self.note(task, timeline))
+    }
+}
+
 impl TaskOffsets {
     pub fn metadata(&self) -> OffsetMetadata {
-        self.committed.map(|(_, note)| note).unwrap_or_default()
+        self.committed.as_ref().map(|(_, note)| note.clone()).unwrap_or_default()
     }
 
     pub fn has_reached(&self, offset: i64) -> bool {
-        self.committed.is_some_and(|(next, _)| next >= offset)
+        self.next().is_some_and(|next| next >= offset)
+    }
+
+    pub fn next(&self) -> Option<i64> {
+        self.committed.as_ref().map(|(next, _)| *next)
     }
 }
 

@@ -1,8 +1,11 @@
 //! A task that this worker has restored: the engine's task, its checkpoint, and its copy in the local store.
 
+use std::collections::BTreeMap;
+
 use super::alignment::WatermarkAlignment;
-use super::checkpoint::{Checkpoint, Key, OffsetMetadata};
+use super::checkpoint::{Checkpoint, Key, OffsetMetadata, TimelineNote};
 use super::fault::Fault;
+use super::idleness::Idleness;
 use super::local_store::{LocalStore, merge_budget};
 use super::pipeline::Pipeline;
 use super::ports::{Event, Feed, Fetcher, GroupOffset, LastRead};
@@ -13,7 +16,7 @@ use super::table_copy;
 use crate::engine::{Env, Progress, Tables, Task, TaskId};
 use crate::format::decode::MissingSchema;
 use crate::model::event_time::Watermark;
-use crate::plan::SinkId;
+use crate::plan::{SinkId, Timeline};
 use crate::state::changelog::Segment;
 
 pub struct ActiveTask<'p> {
@@ -25,6 +28,8 @@ pub struct ActiveTask<'p> {
     pub checkpoint: Checkpoint,
     /// For a source's task.
     pub alignment: Option<WatermarkAlignment>,
+    /// One for each timeline of its stage.
+    idleness: Vec<Idleness<'p>>,
     input: Input,
     local: LocalStore,
     /// The offset that the next message in the state partition gets, or a lower one.
@@ -71,13 +76,16 @@ impl<'p> ActiveTask<'p> {
         checkpoint.open.clone_from(&plan.manifest.stages[&plan.stages[id.stage].name].staging);
         checkpoint.epoch += u64::from(!sinks.is_empty());
         let next_to_copy = checkpoint.copied.filter(|_| Tables::sources(plan).any(|source| source == id.stage));
+        let engine = Task::new(plan, &pipeline.layout, id, &checkpoint.progress, stores);
+        let idleness = plan.timelines_in(id.stage).map(|timeline| Idleness::new(timeline, engine.records(timeline), ticks));
         let mut task = Self {
             pipeline,
             id,
             sinks,
-            engine: Task::new(plan, &pipeline.layout, id, &checkpoint.progress, stores),
+            idleness: idleness.collect(),
+            engine,
             checkpoint,
-            alignment: pipeline.is_source(id).then(|| WatermarkAlignment::new(ticks, &pipeline.layout.sizes)),
+            alignment: pipeline.is_source(id).then(|| WatermarkAlignment::new(&pipeline.layout.sizes)),
             input: Input { end: i64::MAX, next_to_copy, ..Input::default() },
             local,
             state_end: log_end,
@@ -174,7 +182,7 @@ impl<'p> ActiveTask<'p> {
     }
 
     #[inline]
-    pub fn take(&mut self, event: Event<'_>, ticks: i64, env: &mut Env) -> Progress {
+    pub fn take(&mut self, event: Event<'_>, env: &mut Env) -> Progress {
         if let Some(next_to_copy) = self.input.next_to_copy
             && let Err(schema) = self.copy_row(next_to_copy, event, env)
         {
@@ -186,8 +194,13 @@ impl<'p> ActiveTask<'p> {
             (Event::Message(message), Some(alignment))
                 if message.origin.offset < self.input.end && self.engine.watermark() != Watermark::END =>
             {
+                let now = env.now;
+                if !self.idleness.is_empty() && self.pipeline.plan.sources[self.id.stage].cap_watermark {
+                    env.now = self.checkpoint.raises.read_clock(&message, now);
+                }
                 let progress = self.engine.process(message, env);
-                alignment.note_record(ticks, self.engine.watermark());
+                env.now = now;
+                alignment.note_record(|| self.engine.lowest_watermark());
                 return progress;
             }
             (Event::Message(message), _) => message.origin.offset,
@@ -246,10 +259,15 @@ impl<'p> ActiveTask<'p> {
 
     /// The offset to commit with the checkpoint that was just taken.
     pub fn group_offset(&self, is_running: bool, writes: &StateWrites) -> GroupOffset {
+        let timelines = self.idleness.iter().map(|&Idleness { timeline, .. }| {
+            (timeline.key.clone(), TimelineNote { marks: self.engine.marks(timeline), idle: self.is_idle_in(timeline) })
+        });
+        let timelines: BTreeMap<_, _> = timelines.collect();
         let note = OffsetMetadata {
             checkpoint: self.checkpoint.number,
             state_end: self.state_end + writes.offsets(),
-            idle: self.is_idle(),
+            idle: !timelines.is_empty() && timelines.values().all(|note| note.idle),
+            timelines,
             behind: !is_running || self.engine.is_behind() || self.engine.is_paused || self.has_rows_to_copy(),
             holding: !self.checkpoint.handles.is_empty(),
             replayed: self.checkpoint.replayed.served,
@@ -259,8 +277,21 @@ impl<'p> ActiveTask<'p> {
         note.at(self.engine.next().offset)
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.alignment.as_ref().is_some_and(WatermarkAlignment::is_idle)
+    pub fn is_idle_in(&self, timeline: &Timeline) -> bool {
+        let mut own = self.idleness.iter().filter(|idleness| idleness.timeline.node == timeline.node);
+        own.any(|idleness| idleness.is_idle(self.engine.records(timeline)))
+    }
+
+    pub fn idleness_mut(&mut self, timeline: &Timeline) -> &mut Idleness<'p> {
+        let own = self.idleness.iter_mut().find(|idleness| idleness.timeline.node == timeline.node);
+        own.expect("a timeline of this task's stage")
+    }
+
+    /// Starts the quiet time anew for each timeline that has had a record since the last call.
+    pub fn note_records(&mut self, ticks: i64) {
+        for idleness in &mut self.idleness {
+            idleness.note_records(self.engine.records(idleness.timeline), ticks);
+        }
     }
 
     /// Brings the local store up to a commit that went through.

@@ -25,4 +25,5 @@ mod stored;
 mod threads;
 mod time;
 mod topics;
+mod watermarks;
 mod web;

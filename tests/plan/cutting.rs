@@ -194,6 +194,11 @@ Stage 2: s, reading p.s.shuffle
               -> sink out
   sink out  kafka topic out, exactly once
 
+What timing can change
+  a     which records are late after a partition was idle
+  a     which records are set aside by the clock, if a Kafka timestamp is in the future
+  once  which of two unlike copies is kept
+
 Internal topics
   p.a.state      checkpoints and state of stage 1
   p.s.shuffle    records on their way to stage 2

@@ -53,7 +53,16 @@ fn types_and_keys() {
 #[test]
 fn stateless_steps() {
     assert_refused(&[
-        (whole_step("map", ""), "changes nothing", "select, value, set or drop"),
+        (whole_step("map", ""), "changes nothing", "select, value, set, drop or event_time"),
+        (step("map", "drop = 'x'; out_of_orderness = '1m' #!"), "no effect without event_time", "add event_time"),
+        (step("map", "select = { at = 't' }; event_time = 't' #!"), "has the field \"t\"", "\"at\""),
+        (
+            "[steps.once]; type = 'dedup'; input = 'a'; id = 'id'; retention = '1h'; \
+             [steps.s]; type = 'map'; input = 'once'; event_time = 't' #!"
+                .into(),
+            "cannot follow the shuffle of steps.once",
+            "move this step before steps.once",
+        ),
         (step("map", "select = { a = 'a' }; value = 'b' #!"), "cannot go with select", "keep one"),
         (step("map", "select = {} #!"), "no field is selected", "select = {"),
         (step("map", "select = ['a'] #!"), "expected a table, found a list", "[steps.s.select]"),

@@ -12,6 +12,7 @@ use crate::format::decode::{Decoder, MissingSchema, Undecoded};
 use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
 use crate::model::record::{ElementPath, Record};
+use crate::steps::operator::Output;
 
 impl Task<'_> {
     /// Gives a dead letter to its component, as if it had just arrived there.
@@ -57,6 +58,11 @@ impl Task<'_> {
             _ => Ok(()),
         });
         match decoded {
+            Ok(()) if letter.is_outgoing => {
+                let (_, mut out) = self.graph.at(letter.node, env);
+                out.component.counts.taken += 1;
+                out.emit(&record);
+            }
             Ok(()) => {
                 let (node, rest) = self.graph.nodes[letter.node..].split_first_mut().expect("the stage has this node");
                 node.take(letter.side, Row { record: &record, slots: &slots }, rest, env);

@@ -9,6 +9,7 @@ use crate::config::{Item, Port, Table};
 use crate::logical::{Component, Late, Pipeline, Sink, Step};
 use crate::plan::manifest::{Digests, short_digest};
 use crate::steps;
+use crate::steps::event_time::TimeAssigner;
 use crate::steps::spec::LateKey;
 
 #[derive(Default)]
@@ -70,7 +71,10 @@ impl Reader {
             true => Late::Kept,
             false => Late::Never,
         });
-        let step = typed.as_ref().and_then(|(step, table)| (step.read)(table).map(|spec| Step::new(step.name, spec)));
+        let step = typed.as_ref().and_then(|(step, table)| {
+            let time = table.accepts("out_of_orderness").then(|| TimeAssigner::of_step(table)).flatten();
+            (step.read)(table).map(|spec| Step { time, ..Step::new(step.name, spec) })
+        });
         Component { late, ..self.component(name, item, step, typed.map(|(_, table)| table)) }
     }
 
@@ -81,7 +85,7 @@ impl Reader {
             if let (Form::Link(port), Absent::Required(example)) = (row.form, row.absent) {
                 let items = table.require(row.name(), example).and_then(|item| match port {
                     Port::Input => item.at_least_one("source or step"),
-                    Port::Left | Port::Right | Port::Table => Some(vec![item]),
+                    Port::Left | Port::Right | Port::Table | Port::Output => Some(vec![item]),
                 });
                 let names: Vec<_> = items.iter().flatten().filter_map(Item::name).collect();
                 self.has_loose_ends |= items.is_none_or(|items| items.len() > names.len());

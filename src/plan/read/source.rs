@@ -5,13 +5,14 @@ use jiff::tz::TimeZone;
 use crate::config::formats::{self, Codec};
 use crate::config::keys::{Absent, Declared, Keys, default, deferred, keys, optional};
 use crate::config::wording::quoted;
-use crate::config::{Item, Table};
+use crate::config::{Item, Port, Table};
 use crate::expr::Expr;
 use crate::logical::source::{Source, Start};
 use crate::model::time::{TimeFormat, TimeParser};
 use crate::model::value::Value;
+use crate::steps::event_time::TimeKeys;
 
-pub const SOURCE: Keys = Keys { title: "a source", parts: &[SourceKeys::ROWS] };
+pub const SOURCE: Keys = Keys { title: "a source", parts: &[SourceKeys::ROWS, TimeKeys::ROWS, PartitionKeys::ROWS] };
 
 const SCHEMA: Absent = Absent::Means("the one that each record names, from `[registry]`");
 
@@ -33,23 +34,23 @@ keys! {
         /// With a schema file: `"confluent"` if each record starts with a schema id, which is then passed over.
         framing: bool = default("\"none\"", framing),
         key_framing: bool = default("\"none\"", framing),
-        /// Where to begin when there is no checkpoint: `"earliest"`, `"latest"`, or a time.
+        /// Where to begin when there is no checkpoint: `"earliest"`, `"latest"`, or a time, which is in `time_zone` if it has no offset.
         _start: () = deferred(Absent::Default("\"earliest\"")).free(),
         /// An expression for when the record happened.
         _event_time: () = deferred(Absent::Means("the Kafka timestamp")),
-        /// How to read `event_time`. `"auto"` takes RFC 3339 and epoch numbers, whose unit it tells from their size. Or
-        /// `"epoch_s"`, `"epoch_ms"`, `"epoch_us"`, `"epoch_ns"`, or a strftime pattern.
-        time_format: TimeFormat = default("\"auto\"", time_format),
-        /// The IANA zone of event times, and of a `start`, that have no offset.
-        time_zone: Option<TimeZone> = optional("UTC, with a warning", |item| item.time_zone()),
-        /// How far a partition's watermark trails its highest event time.
-        out_of_orderness: i64 = default("\"5s\"", |item| item.duration()),
-        /// How long a partition that is read to its end may hold back the others. Or `"never"`.
+    }
+}
+
+keys! {
+    struct PartitionKeys {
+        /// Whether a record moves the watermark no further than its Kafka timestamp or the clock. See
+        /// [Fast clocks](time.md#fast-clocks).
+        cap_watermark: bool = default("true", |item| item.boolean()),
+        /// How long a partition that is read to its end may hold back the others of this source. Or `"never"`.
         idle_after: Option<i64> = default("\"30s\"", |item| item.duration_or_never()),
-        /// Moves an idle partition's watermark with the clock, so that the last window closes.
+        /// Once every partition is idle, the watermark follows the other sources and then the clock. See
+        /// [Quiet partitions and sources](time.md#quiet-partitions-and-sources).
         advance_when_idle: bool = default("false", |item| item.boolean()),
-        /// A record is bad if its event time is further than this beyond its Kafka timestamp or the clock.
-        max_ahead: i64 = default("\"1h\"", |item| item.duration()),
         /// An expression whose equal values the producer always puts in one partition. See [Stages](#stages).
         partitioned_by: Option<Expr> = optional("none", |item| item.expression()),
     }
@@ -65,10 +66,9 @@ pub fn read(name: &str, table: &Table<'_>) -> Option<Source> {
     let key = keys
         .key_format
         .and_then(|codec| formats::source(table, &formats::KEY, codec, keys.key_message, keys.key_framing));
-    let zone = keys.time_zone.flatten().unwrap_or(TimeZone::UTC);
-    let time_parser = keys.time_format.map(|format| TimeParser::new(format, zone.clone()));
-    let is_time = |value: &Value<'_>| time_parser.as_ref().is_none_or(|parser| parser.parse(value).is_ok());
-    let event_time = table.optional("event_time", |item| item.expression_for("a time", "created_at", is_time));
+    let (time_keys, partition_keys) = (TimeKeys::read(table), PartitionKeys::read(table));
+    let zone = time_keys.zone();
+    let time = time_keys.assigner(table, Port::Input);
     let start = table.get_or("start", Start::Earliest, |item| start(item, zone));
 
     if !table.mentions("event_time") {
@@ -81,7 +81,7 @@ pub fn read(name: &str, table: &Table<'_>) -> Option<Source> {
         }
     }
     if let (Some(None), Some(true), Some(item)) =
-        (keys.idle_after, keys.advance_when_idle, table.get("advance_when_idle"))
+        (partition_keys.idle_after, partition_keys.advance_when_idle, table.get("advance_when_idle"))
     {
         item.error("this has no effect with idle_after = \"never\"", "give idle_after a duration, or remove this key");
     }
@@ -94,26 +94,18 @@ pub fn read(name: &str, table: &Table<'_>) -> Option<Source> {
         decoding,
         key_decoding,
         start: start?,
-        event_time: event_time?,
-        time_parser: time_parser?,
-        has_time_zone: table.mentions("time_zone"),
-        out_of_orderness: keys.out_of_orderness?,
-        idle_after: keys.idle_after?,
-        advance_when_idle: keys.advance_when_idle?,
-        max_ahead: keys.max_ahead?,
+        time: time?,
+        idle_after: partition_keys.idle_after?,
+        advance_when_idle: partition_keys.advance_when_idle?,
+        cap_watermark: partition_keys.cap_watermark?,
         partitioned: table.mentions("partitioned_by"),
-        partitioned_by: keys.partitioned_by?,
+        partitioned_by: partition_keys.partitioned_by?,
         peers: Vec::new(),
     })
 }
 
 fn framing(item: &Item<'_>) -> Option<bool> {
     item.keyword("framing", &[("none", false), ("confluent", true)])
-}
-
-fn time_format(item: &Item<'_>) -> Option<TimeFormat> {
-    let fix = "use auto, epoch_s, epoch_ms, epoch_us, epoch_ns, or a pattern such as \"%d/%m/%Y %H:%M\"";
-    item.parse("a time format", |text| TimeFormat::parse(text).map_err(|what| (what, fix.into())))
 }
 
 fn start(item: &Item<'_>, zone: TimeZone) -> Option<Start> {

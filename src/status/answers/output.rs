@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use super::{Findings, Level};
 use crate::plan::Plan;
 use crate::status::Snapshot;
-use crate::status::components::{Because, Component, Holder, with_upstream};
+use crate::status::components::{Component, with_upstream};
+use crate::status::holder::{Because, Holder};
+use crate::status::waits::{self, Cause};
+use crate::steps::spec::TimeUse;
 use crate::status::facts::{Facts, Use};
 use crate::status::snapshot::State;
 use crate::status::words::{Time, counted, list, number, span};
@@ -35,6 +38,12 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
         found.add(Level::Ok, "written", "Results are written", format!("Records written so far: {sinks}."));
     }
     surges(plan, facts, found);
+    let offsets = facts.offsets(plan);
+    for wait in plan.timelines.iter().flat_map(|timeline| waits::of(plan, timeline, &offsets)) {
+        if wait.cause == Cause::QuietSource && snapshot.state == State::Running {
+            found.add(Level::Warning, "quiet_source", "Waiting for a quiet source", wait.message);
+        }
+    }
     let is_only_branch = written == 0 && plan.sinks.len() == 1;
     for component in &snapshot.components {
         for notice in &component.notices {
@@ -112,7 +121,12 @@ fn dead_end(component: &Component, is_only_branch: bool, found: &mut Findings) {
 }
 
 fn wait(plan: &Plan, facts: &Facts, step: &Component, due: Time, holder: &Holder) -> String {
-    let what = if step.type_name == "join" { "gives its next unmatched record" } else { "closes its next window" };
+    let sorts = plan.steps[holder.step].properties.event_time == TimeUse::Sorts;
+    let what = match step.type_name {
+        "join" => "gives its next unmatched record",
+        _ if sorts => "gives its next record",
+        _ => "closes its next window",
+    };
     let now = step
         .watermark
         .map_or("there is none yet".into(), |now| format!("it is {} short", span(due.0.saturating_sub(now.0))));
@@ -129,21 +143,29 @@ fn wait(plan: &Plan, facts: &Facts, step: &Component, due: Time, holder: &Holder
     }
     let source = &plan.sources[holder.task.stage];
     let idleness = match source.idle_after {
+        Some(after) if sorts => format!("After {} without a record in any partition, all comes out.", span(after)),
         Some(after) => format!("After {} without a record it no longer holds back other partitions.", span(after)),
         None => "It will until it gets one, since idle_after is \"never\".".into(),
     };
-    let needed = Time(due.0 + source.out_of_orderness);
+    let needed = holder.needs.unwrap_or(due);
+    let record = holder.timed_by.as_ref().map_or("record".into(), |step| format!("record out of {step}"));
     let why = match holder.because {
         Because::OpenTransaction => {
             let offset = facts.reading(plan, holder.task).map_or(0, |(_, offsets)| offsets.stable);
             format!("an open transaction blocks it at offset {offset}.")
         }
         Because::Backlog => format!("it has {} to read.", counted(facts.lag(plan, holder.task).unwrap_or(0), "offset")),
-        Because::Empty => format!("it has had no record. {idleness}"),
-        Because::CaughtUp => format!("it needs a record at or after {needed}. {idleness}"),
+        Because::Empty => format!("it has had no {record}. {idleness}"),
+        Because::CaughtUp => format!("it needs a {record} at or after {needed}. {idleness}"),
+        Because::FastClock => format!(
+            "a fast clock has given an event time that far on, but no record moves the watermark past its own Kafka \
+             timestamp or the clock. A {record} at or after {needed} that arrives no earlier would do, or \
+             cap_watermark = false on source {}.",
+            source.name
+        ),
         Because::Idle if source.advance_when_idle => "it is idle, and moves on with the clock.".into(),
         Because::Idle => format!(
-            "it is idle, as all are. A record at or after {needed} would do, or advance_when_idle = true on source {}.",
+            "it is idle, as all of its source are. A {record} at or after {needed} would do, or advance_when_idle = true on source {}.",
             source.name
         ),
     };

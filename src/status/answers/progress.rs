@@ -138,7 +138,7 @@ fn stalls(plan: &Plan, facts: &Facts, earlier: &Sample, found: &mut Findings) {
     let may_pause = |id: TaskId| {
         let peers = plan.sources.get(id.stage).into_iter().flat_map(|source| &source.peers);
         let mut tasks = peers.flat_map(|&peer| facts.tasks_of(peer));
-        tasks.any(|(peer, task)| has_backlog(peer) && task.watermark() < facts.tasks[&id].watermark())
+        tasks.any(|(peer, task)| has_backlog(peer) && task.lowest_watermark() < facts.tasks[&id].lowest_watermark())
     };
     let stalled = earlier.tasks.iter().filter(|&(&id, &(then, offsets))| {
         let committed = facts.tasks.get(&id).and_then(|task| task.checkpoint.as_ref()).map(|(_, at)| *at);

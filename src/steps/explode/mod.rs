@@ -2,6 +2,7 @@
 
 mod operator;
 
+use super::event_time::{NewTimeKey, TimeKeys};
 use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, overlaps, spares};
 use super::table::{Deletes, Flow, Inputs, TableShape};
@@ -12,7 +13,7 @@ use crate::model::value::Value;
 
 pub const TYPE: StepType = StepType {
     name: "explode",
-    keys: &Keys { title: "an explode step", parts: &[TypeKey::ROWS, InputKey::ROWS, ExplodeKeys::ROWS] },
+    keys: &Keys { title: "an explode step", parts: &[TypeKey::ROWS, InputKey::ROWS, ExplodeKeys::ROWS, NewTimeKey::ROWS, TimeKeys::ROWS] },
     read: |table| {
         let ExplodeKeys { array, r#as } = ExplodeKeys::read(table);
         Some(Box::new(Explode { remove: array.as_ref()?.as_path(), array: array?, into: r#as? }))

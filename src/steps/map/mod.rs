@@ -4,6 +4,7 @@ mod operator;
 
 use std::collections::BTreeSet;
 
+use super::event_time::{NewTimeKey, TimeKeys};
 use super::operator::{Context, StepOperator};
 use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, overlaps, spares};
 use super::table::{Column, Flow, Inputs, TableShape};
@@ -14,7 +15,7 @@ use crate::expr::Expr;
 
 pub const TYPE: StepType = StepType {
     name: "map",
-    keys: &Keys { title: "a map step", parts: &[TypeKey::ROWS, InputKey::ROWS, MapKeys::ROWS] },
+    keys: &Keys { title: "a map step", parts: &[TypeKey::ROWS, InputKey::ROWS, MapKeys::ROWS, NewTimeKey::ROWS, TimeKeys::ROWS] },
     read,
 };
 
@@ -44,8 +45,8 @@ pub enum MapBase {
 }
 
 fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
-    if !MapKeys::ROWS.iter().any(|row| table.mentions(row.name())) {
-        return table.item.refuse("this map changes nothing", "add select, value, set or drop");
+    if !MapKeys::ROWS.iter().chain(NewTimeKey::ROWS).any(|row| table.mentions(row.name())) {
+        return table.item.refuse("this map changes nothing", "add select, value, set, drop or event_time");
     }
     let keys = MapKeys::read(table);
     if let (Some(_), Some(item)) = (table.get("select"), table.get("value")) {

@@ -72,6 +72,10 @@ impl Mapper<'_> {
     fn map<'a>(&'a mut self, row: Row<'a>) -> Result<(&'a [u8], Format), StepError> {
         let edits = !(self.plan.set.is_empty() && self.plan.drop.is_empty());
         let mut value = match &self.plan.base {
+            MapBase::Input if !edits => {
+                out.emit(row.record);
+                return Ok(());
+            }
             MapBase::Input => json_of(row.record, &mut self.base),
             MapBase::Select(_) => {
                 self.select.apply(row, b"{}", &mut self.base)?;

@@ -89,7 +89,7 @@ impl StepSpec for Trailing {
             produces: Produces::OneForEach,
             revisions: None,
             aggregates: true,
-            event_time: if waits { TimeUse::Waits } else { TimeUse::JudgesLateness },
+            event_time: if waits { TimeUse::Sorts } else { TimeUse::JudgesLateness },
             depends_on: if waits { Timing::Nothing } else { Timing::ReadOrder },
             passes_tombstones: false,
         }
