@@ -139,6 +139,8 @@ impl<'a> Cuts<'a> {
             true => stood.iter().map(|(next, _)| *next).collect(),
             false => with_retries(|| cluster.ends(&places, Isolation::Uncommitted))?,
         };
+        // A lookup is through once it has answered the records that it had received at its goal.
+        let mut received = vec![None; places.len()];
         let (mut last, mut moved, mut said) = (Vec::new(), Instant::now(), Instant::now());
         loop {
             let (mut short, mut is_behind) = (Vec::new(), false);
@@ -146,8 +148,10 @@ impl<'a> Cuts<'a> {
                 // Group offsets expire, and checkpoints do not.
                 let noted = committed.and_then(|committed| Some((committed.offset, OffsetMetadata::of(&committed)?)));
                 let (next, note) = noted.unwrap_or((stood[at].0, OffsetMetadata::new(stood[at].1)));
-                if note.behind || note.watermark < stood[at].1 || next < goals[at] {
-                    is_behind |= note.behind || note.watermark < stood[at].1 || stage < plan.sources.len();
+                let goal = if next < goals[at] { note.waiting.received } else { *received[at].get_or_insert(note.waiting.received) };
+                let has_work = note.behind || note.waiting.answered < goal;
+                if has_work || note.watermark < stood[at].1 || next < goals[at] {
+                    is_behind |= has_work || note.watermark < stood[at].1 || stage < plan.sources.len();
                     short.push((places[at], Bounds { start: next, end: goals[at] }));
                 }
             }

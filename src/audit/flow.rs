@@ -135,7 +135,7 @@ fn pass(pipeline: &Pipeline<'_>, step: StepId, stage: StageId, is_shuffled: bool
                 format!("when step {name} forgets a group depends on the order in which partitions were read")
             });
         }
-        Timing::Nothing | Timing::FirstCopy | Timing::ReadOrder | Timing::Expiry => {}
+        Timing::Nothing | Timing::LateRows | Timing::FirstCopy | Timing::ReadOrder | Timing::Expiry => {}
     }
     flow.order = match (&properties.produces, flow.order) {
         (Produces::Groups(_), _) if properties.numbers_revisions() => Order::Window,

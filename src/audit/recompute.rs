@@ -17,9 +17,10 @@ use crate::engine::{Layout, Raise, Tables, Task, TaskId};
 use crate::format::decode::MissingSchema;
 use crate::kafka::Cluster;
 use crate::model::event_time::WallTime;
-use crate::offline::Offline;
-use crate::plan::Timeline;
+use crate::offline::{Offline, Results};
+use crate::plan::{Role, StageId, Timeline};
 use crate::state::Store;
+use crate::steps::lookup::latest::Table;
 use crate::worker::ports::Bounds;
 use crate::worker::schemas::{self, Registry};
 use crate::worker::{Failure, Pipeline};
@@ -60,6 +61,7 @@ impl Recompute<'_> {
         let mut offline = self.engine(now)?;
         let ahead = found.ahead.clone();
         let mut out = Made::new(self.targets, variant, copies, found, marks);
+        self.send_rows(&mut offline, &mut out)?;
         let tasks: Vec<_> = (0..plan.sources.len()).flat_map(|source| layout.tasks_of(source)).collect();
         let mut starts: Vec<_> = tasks.iter().map(|&task| control.start_of(plan, task)).collect();
         let end = |cut: &Cut, task: &TaskId| cut.0.get(task).map_or(0, |progress| progress.next.offset);
@@ -137,7 +139,6 @@ impl Recompute<'_> {
         offline.env.limits = self.limits.clone();
         // The clock at which a broker judged a timestamp is gone. Dead letters tell of what it refused.
         offline.env.limits.sinks.iter_mut().for_each(|sink| (sink.max_age, sink.max_ahead) = (i64::MAX, i64::MAX));
-        offline.env.tables = Tables::new(plan, || Ok::<_, Failure>(store()))?;
         for source in Tables::sources(plan) {
             let places: Vec<_> = self
                 .pipeline
@@ -158,6 +159,33 @@ impl Recompute<'_> {
         Ok(offline)
     }
 
+    /// Gives each keyed lookup of a source all the rows up to the last cut, before any record.
+    fn send_rows(&self, offline: &mut Offline<'_>, out: &mut dyn Results) -> Result<(), Failure> {
+        let Pipeline { plan, layout, .. } = self.pipeline;
+        let sources = (0..plan.sources.len()).filter(|&source| plan.keyed_lookups(source).next().is_some());
+        let tasks: Vec<_> = sources.flat_map(|source| layout.tasks_of(source)).collect();
+        let ranges = tasks.iter().map(|task| {
+            let end = self.cuts.after.0.get(task).map_or(0, |progress| progress.next.offset);
+            ((&*plan.stages[task.stage].topic, task.partition), Bounds { start: 0, end })
+        });
+        let mut unweighed = 0;
+        topics::read(self.cluster, ranges.collect(), |index, row| {
+            while let Err(schema) = offline.tasks.get_mut(&tasks[index]).expect("a task of this layout").resend_row(row, |_| true, &mut offline.env) {
+                self.fetch_schema(schema, offline)?;
+            }
+            unweighed += row.size() + 64;
+            if unweighed > STEP_BYTES {
+                unweighed = 0;
+                offline.commit(out)?;
+                self.fit_memory(offline)?;
+            }
+            Ok(())
+        })?;
+        let has_rows = |stage: &StageId| matches!(plan.stages[*stage].nodes[0].role, Role::Receive(step) if plan.steps[step].table.is_some());
+        offline.has_whole_table = (0..plan.stages.len()).filter(has_rows).collect();
+        Ok(())
+    }
+
     fn fetch_schema(&self, schema: MissingSchema, offline: &mut Offline<'_>) -> Result<(), Failure> {
         with_retries(|| schemas::fetch(self.registry, schema, &mut offline.env.schemas))
     }
@@ -165,7 +193,8 @@ impl Recompute<'_> {
     /// Spills the largest stores until the rest fit. No store may have uncommitted changes.
     fn fit_memory(&self, offline: &mut Offline<'_>) -> Result<(), Failure> {
         let of_tasks = offline.tasks.values_mut().flat_map(Task::stores).map(|(_, store)| store);
-        let mut stores: Vec<_> = of_tasks.chain(offline.env.tables.stores()).collect();
+        let mut tables: Vec<_> = offline.env.tables.iter().map(Table::lock).collect();
+        let mut stores: Vec<_> = of_tasks.chain(tables.iter_mut().map(|store| &mut **store)).collect();
         if let Some(error) = stores.iter().find_map(|store| store.damage()) {
             return Err(failed(error));
         }

@@ -112,7 +112,8 @@ fn parse_input<'a>(plan: &Plan, input: &'a str) -> Result<(usize, &'a Path), Fai
     }
 }
 
-/// Always reads the partition that is furthest behind in event time, so that state stays small.
+/// Always reads the partition that is furthest behind in event time, so that state stays small. Tables go first,
+/// since records would wait for them.
 fn feed(
     plan: &Plan,
     offline: &mut Offline<'_>,
@@ -120,7 +121,9 @@ fn feed(
     output: &mut Output<'_>,
 ) -> Result<(), Failure> {
     let mut fed = 0;
-    while let Some(index) = (0..partitions.len()).min_by_key(|&index| offline.watermark(partitions[index].task)) {
+    let is_table: Vec<_> = (0..plan.sources.len()).map(|source| plan.feeds_keyed_lookup(source)).collect();
+    let turn = |offline: &Offline<'_>, task: TaskId| (!is_table[task.stage], offline.watermark(task));
+    while let Some(index) = (0..partitions.len()).min_by_key(|&index| turn(offline, partitions[index].task)) {
         let Partition { task, path, lines, held, offset } = &mut partitions[index];
         let ahead = held.pop_front();
         let value = match &ahead {

@@ -108,7 +108,7 @@ pub fn adopt(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<(), Failure>
     start::with_retries(|| start::dry_run(cluster))?;
     let Assessment { edit, .. } = start::with_retries(|| assess(cluster, &found, abandoned))?;
     if !edit.refusals.is_empty() {
-        return Err(Failure::Unfit(edit.refusals.join("\n")));
+        return Err(Failure::Unfit(edit.refuse(&edit.refusals)));
     }
     start::with_retries(|| {
         // Another process with this same file may get there first.
@@ -128,7 +128,7 @@ pub fn adopt(cluster: &Cluster<'_>, abandoned: &[String]) -> Result<(), Failure>
 fn put_in_force(cluster: &Cluster<'_>, found: &(Control, PlanManifest), abandoned: &[String]) -> Result<(), Fault> {
     let Assessment { edit, obstacles, mut stopped } = assess(cluster, found, abandoned)?;
     if !(edit.refusals.is_empty() && obstacles.is_empty()) {
-        return Err(Fault::unfit([edit.refusals, obstacles].concat().join("\n")));
+        return Err(Fault::unfit(edit.refuse(&[&edit.refusals[..], &obstacles].concat())));
     }
     let (plan, mut control) = (cluster.plan, found.0.clone());
     control.retired = stopped.stages.clone();

@@ -7,9 +7,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Daemon;
 use super::start::{self, PreparedPipeline};
 use super::watch::StopReason;
-use crate::kafka::{KafkaClients, MemberIdentity};
+use crate::engine::Tables;
+use crate::kafka::{KafkaClients, KafkaFetcher, MemberIdentity};
 use crate::plan::{Role, StageId};
-use crate::worker::{Failure, Parts, Worker};
+use crate::worker::{Failure, Parts, TableLoader, Worker};
 
 /// An expression may nest as deep as a record does.
 const STACK_BYTES: usize = 16 << 20;
@@ -18,6 +19,7 @@ pub struct WorkerPool<'s, 'p> {
     daemon: &'p Daemon<'p>,
     tasks: usize,
     threads: Vec<ScopedJoinHandle<'s, Option<KafkaClients<'p>>>>,
+    table_loader: Option<ScopedJoinHandle<'s, Option<KafkaFetcher<'p>>>>,
 }
 
 /// The stages of each worker. An outbox has a worker to itself, so that a slow receiver holds up nothing else.
@@ -46,16 +48,14 @@ impl<'s, 'p> WorkerPool<'s, 'p> {
             };
             let name = format!("worker {number}");
             daemon.shared.reports.expect(&name);
-            let thread = Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
-                let outcome = daemon.shutdown.catch_panic(&name, || work(daemon, ready, &name, &identity, memory))?;
-                outcome.map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
-            });
-            let failed = |error| daemon.shutdown.begin(Err(Failure::Failed(format!("cannot start a worker: {error}"))));
-            thread.map_err(failed).ok()
+            spawn_thread(scope, daemon, name.clone(), move || work(daemon, ready, &name, &identity, memory))
         };
+        daemon.shared.update(|directives| directives.tables = Default::default());
+        let load = |_| spawn_thread(scope, daemon, "the table loader".into(), || load_tables(daemon, ready));
         Self {
             daemon,
             tasks: layout.tasks().count(),
+            table_loader: Tables::sources(plan).next().and_then(load),
             threads: stages_by_worker.into_iter().enumerate().filter_map(spawn).collect(),
         }
     }
@@ -71,11 +71,43 @@ impl<'s, 'p> WorkerPool<'s, 'p> {
                 clients.iter_mut().for_each(|clients| _ = scope.spawn(move || clients.group.leave()))
             });
         }
+        let fetcher = self.table_loader.and_then(|thread| thread.join().ok().flatten());
         if *reason != StopReason::TopicsChanged {
-            std::mem::forget(clients);
+            std::mem::forget((clients, fetcher));
         }
         self.daemon.shutdown.set_working(false);
     }
+}
+
+/// A failure or a panic of the thread stops the process.
+fn spawn_thread<'s, 'p, T: Send + 's>(
+    scope: &'s Scope<'s, 'p>,
+    daemon: &'p Daemon<'p>,
+    name: String,
+    work: impl FnOnce() -> Result<T, Failure> + Send + 's,
+) -> Option<ScopedJoinHandle<'s, Option<T>>> {
+    let thread = Builder::new().name(name.clone()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
+        daemon.shutdown.catch_panic(&name, work)?.map_err(|failure| daemon.shutdown.begin(Err(failure))).ok()
+    });
+    thread.map_err(|error| daemon.shutdown.begin(Err(Failure::Failed(format!("cannot start a thread: {error}"))))).ok()
+}
+
+fn load_tables<'p>(daemon: &'p Daemon<'p>, ready: &'p PreparedPipeline<'p>) -> Result<KafkaFetcher<'p>, Failure> {
+    let sources: Vec<_> = Tables::sources(daemon.plan).collect();
+    let mut fetcher = start::retry_forever(|| KafkaFetcher::new(&ready.pipeline, &daemon.cluster, &sources))?;
+    let loader = TableLoader {
+        pipeline: &ready.pipeline,
+        registry: daemon.registry.as_ref().map(|client| client as _),
+        cache: &daemon.cache,
+        clock: &daemon.clock,
+        shared: &daemon.shared,
+        memory: daemon.plan.settings.state_memory / 2,
+        tombstone_lives: ready.tombstone_lives.clone(),
+    };
+    if let Err(failure) = loader.run(&mut fetcher) {
+        daemon.shutdown.begin(Err(failure));
+    }
+    Ok(fetcher)
 }
 
 fn work<'p>(

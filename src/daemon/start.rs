@@ -1,5 +1,6 @@
 //! All that comes before the first record: the durability check, the topics and the control record.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{settle, topic_ids};
@@ -8,7 +9,7 @@ use crate::kafka::cluster::ClusterMetadata;
 use crate::kafka::durability::{self, Finding};
 use crate::kafka::topics::{self, Use};
 use crate::kafka::{Cluster, control};
-use crate::plan::Plan;
+use crate::plan::{Plan, SourceId};
 use crate::worker::{Failure, Fault, Pipeline};
 
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,6 +19,8 @@ pub struct PreparedPipeline<'p> {
     pub pipeline: Pipeline<'p>,
     pub limits: Limits,
     pub findings: Vec<Finding>,
+    /// For how long compaction keeps a tombstone, for each source whose topic may be compacted.
+    pub tombstone_lives: BTreeMap<SourceId, i64>,
 }
 
 pub fn connect(plan: &Plan) -> Result<Cluster<'_>, Failure> {
@@ -165,7 +168,9 @@ pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<PreparedPipeline<'p>, Fault>
         topic_ids::record(plan, &mut stored, &ids)?;
         Ok(stored)
     })?;
-    Ok(PreparedPipeline { limits: found.limits(plan), findings, pipeline: Pipeline { plan, layout, control } })
+    let lives = plan.sources.iter().map(|source| found.topics.get(&source.topic)?.tombstone_life());
+    let tombstone_lives = lives.enumerate().filter_map(|(source, life)| Some((source, life?))).collect();
+    Ok(PreparedPipeline { limits: found.limits(plan), findings, tombstone_lives, pipeline: Pipeline { plan, layout, control } })
 }
 
 /// Gives a dead-letter topic that semel 0.1 created the settings of a new one, where the cluster allows that.

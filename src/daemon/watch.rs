@@ -51,6 +51,7 @@ pub struct Watcher<'a> {
     /// What each shuffle's task has been trimmed to, and where each source's task was at the start.
     trimmed: BTreeMap<TaskId, i64>,
     start_offsets: BTreeMap<TaskId, i64>,
+    snapshot_taken: i64,
     /// The ticks at which each of these is next due.
     snapshot_due: i64,
     inspection_due: i64,
@@ -75,6 +76,7 @@ impl<'a> Watcher<'a> {
             control_end: None,
             trimmed: BTreeMap::new(),
             start_offsets: BTreeMap::new(),
+            snapshot_taken: ticks,
             snapshot_due: ticks,
             inspection_due: ticks + INSPECT_INTERVAL,
             trim_due: ticks + TRIM_INTERVAL,
@@ -87,7 +89,9 @@ impl<'a> Watcher<'a> {
     }
 
     pub fn run(mut self) -> StopReason {
-        let Daemon { shutdown, clock, .. } = self.daemon;
+        let Daemon { shutdown, clock, plan, .. } = self.daemon;
+        // The records of a keyed lookup wait for a snapshot, so a request for one must be seen soon.
+        let longest_sleep = if plan.stages.iter().all(|stage| stage.table_upstream.is_empty()) { 4 * TICK } else { TICK };
         while !shutdown.has_begun() {
             match self.poll() {
                 Ok(Some(reason)) => return reason,
@@ -95,7 +99,7 @@ impl<'a> Watcher<'a> {
                 Err(Fault::Fatal(failure)) => shutdown.begin(Err(failure)),
                 Err(fault) => self.warn_of_outage(&fault),
             }
-            clock.sleep((self.snapshot_due - clock.ticks()).clamp(TICK, 4 * TICK));
+            clock.sleep((self.snapshot_due - clock.ticks()).clamp(TICK, longest_sleep));
         }
         StopReason::Stopped
     }
@@ -123,10 +127,13 @@ impl<'a> Watcher<'a> {
                 return Ok(Some(StopReason::TopicsChanged));
             }
         }
+        if ticks >= self.snapshot_taken + 2 * TICK && self.daemon.shared.take_snapshot_request() {
+            self.snapshot_due = ticks;
+        }
         if ticks < self.snapshot_due {
             return Ok(None);
         }
-        self.snapshot_due = ticks + self.snapshot_interval();
+        (self.snapshot_taken, self.snapshot_due) = (ticks, ticks + self.snapshot_interval());
         self.snapshot()?;
         if self.outage_warning.take().is_some_and(|(_, is_logged)| is_logged) {
             tracing::info!("Kafka answers again");

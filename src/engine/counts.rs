@@ -24,6 +24,12 @@ pub struct Counts {
     /// Values of fields that a sink's table has no column for. Their records are among `out`.
     #[serde(skip_serializing_if = "is_zero")]
     pub left_out: u64,
+    /// Rows of a lookup's table that came after records which should have met them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub late_rows: u64,
+    /// Records that got null from a lookup, because every row of their key is newer. They are among `out`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub before_first_row: u64,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -42,6 +48,8 @@ impl Counts {
             set_aside: self.set_aside.saturating_sub(earlier.set_aside),
             tombstones: self.tombstones.saturating_sub(earlier.tombstones),
             left_out: self.left_out.saturating_sub(earlier.left_out),
+            late_rows: self.late_rows.saturating_sub(earlier.late_rows),
+            before_first_row: self.before_first_row.saturating_sub(earlier.before_first_row),
         }
     }
 }
@@ -56,5 +64,7 @@ impl std::ops::AddAssign for Counts {
         self.set_aside += other.set_aside;
         self.tombstones += other.tombstones;
         self.left_out += other.left_out;
+        self.late_rows += other.late_rows;
+        self.before_first_row += other.before_first_row;
     }
 }

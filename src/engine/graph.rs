@@ -53,7 +53,9 @@ impl<'p> Graph<'p> {
         let mut inputs = vec![Vec::new(); stage.nodes.len()];
         let mut nodes = Vec::new();
         for (index, edges) in stage.nodes.iter().enumerate() {
-            edges.out.iter().for_each(|edge| inputs[edge.to].push((index, false)));
+            // A lookup's table holds back no watermark.
+            let records = edges.out.iter().filter(|edge| !plan.carries_rows(stage, edge));
+            records.for_each(|edge| inputs[edge.to].push((index, false)));
             edges.late.iter().for_each(|edge| inputs[edge.to].push((index, true)));
             let operator = match edges.role {
                 Role::Source(_) => Operator::Source,

@@ -31,5 +31,5 @@ pub use env::Env;
 pub use layout::{Layout, Position, TaskId};
 pub use marks::{Marks, Raise};
 pub use shuffle::has_records;
-pub use tables::Tables;
+pub use tables::{TableRows, Tables};
 pub use task::{Progress, Task};

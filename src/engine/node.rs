@@ -15,6 +15,7 @@ use crate::expr::Row;
 use crate::format::fields::Slots;
 use crate::model::change::Change;
 use crate::model::event_time::Watermark;
+use crate::model::notice::Notice;
 use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
@@ -23,14 +24,15 @@ use crate::state::Store;
 use crate::steps::change::ChangeWriter;
 use crate::steps::event_time::TimeAssigner;
 use crate::steps::spec::Produces;
-use crate::steps::lookup::operator::Table;
+use crate::steps::lookup::latest::Table;
 use crate::steps::operator::{
-    KeyedOperator, Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform,
+    KeyedOperator, Mismatch, Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform,
 };
 
 /// A step inspects the first thousand records that a task gives it after a restore, and then one in this many. It is
 /// a prime, so that the sample does not fall in step with a pattern in the input.
 const SAMPLE_INTERVAL: u64 = 1_021;
+const FIRST_SAMPLES: u64 = 1_000;
 
 pub struct Node<'p> {
     pub component: Component<'p>,
@@ -72,6 +74,9 @@ impl<'p> Node<'p> {
         if self.sorts && row.record.released.max(self.component.marks.released) > row.record.watermark {
             let watermark = row.record.released.max(self.component.marks.released);
             return self.take(side, Row { record: &Record { watermark, ..*row.record }, ..row }, later, env);
+        }
+        if side == Side::Right && self.component.plan.takes_rows(self.component.edges.role) {
+            return self.take_row(row, later, env);
         }
         self.component.counts.taken += 1;
         if self.component.counts.taken > self.next_sample {
@@ -221,10 +226,22 @@ impl<'p> Node<'p> {
         );
     }
 
+    /// Takes a row of a lookup's table. It is none of the step's records, and is counted only if it is bad.
+    fn take_row(&mut self, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
+        if self.samples < FIRST_SAMPLES {
+            self.inspect(Side::Right, row, later, env);
+        }
+        let Operator::Send { pre_shuffle, sender } = &mut self.operator else { unreachable!("rows are shuffled") };
+        if let Err(error) = pre_shuffle.take(Side::Right, row, &mut sender.writer(self.input_watermark, &mut env.batch)) {
+            self.component.counts.taken += 1;
+            self.handle_error(Side::Right, row, error, later, env);
+        }
+    }
+
     #[cold]
     fn inspect(&mut self, side: Side, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
         self.samples += 1;
-        self.next_sample = self.component.counts.taken + if self.samples < 1_000 { 0 } else { SAMPLE_INTERVAL - 1 };
+        self.next_sample = self.component.counts.taken + if self.samples < FIRST_SAMPLES { 0 } else { SAMPLE_INTERVAL - 1 };
         let notices = match &self.operator {
             _ if row.record.value.is_none() => return,
             Operator::Transform(step) => {
@@ -480,6 +497,10 @@ impl ShuffleWriter for InPlace<'_, '_, '_> {
         self.keyed.receive(ShuffleRecord { payload, record, cursor: None }, self.out);
     }
 
+    fn broadcast(&mut self, payload: &[u8]) {
+        self.write(0, payload, None);
+    }
+
     fn forward_watermark(&mut self) {
         self.keyed.advance(self.watermark.min(self.out.component.watermark_hold), false, self.out);
     }
@@ -587,6 +608,20 @@ impl Output for NodeOutput<'_, '_> {
         self.component.counts.filtered += 1;
     }
 
+    #[cold]
+    fn count_mismatch(&mut self, mismatch: Mismatch) {
+        let counts = &mut self.component.counts;
+        *match mismatch {
+            Mismatch::LateRow => &mut counts.late_rows,
+            Mismatch::BeforeFirstRow => &mut counts.before_first_row,
+        } += 1;
+        self.notify(Notice::Text(mismatch.explanation().into()));
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        self.component.notify(notice, self.env);
+    }
+
     fn count_repeated(&mut self) {
         self.component.counts.repeated += 1;
     }
@@ -606,7 +641,7 @@ impl Output for NodeOutput<'_, '_> {
         self.env.batch.must_suspend()
     }
 
-    fn table(&mut self, step: StepId) -> &mut Table {
+    fn table(&self, step: StepId) -> &Table {
         self.env.tables.get(step)
     }
 }

@@ -130,6 +130,12 @@ impl ShuffleWriter for Writer<'_, '_> {
         self.sender.write_to(partition, payload, record, self.batch);
     }
 
+    fn broadcast(&mut self, payload: &[u8]) {
+        for partition in 0..self.sender.buffers.len() {
+            self.sender.write_to(partition, payload, None, self.batch);
+        }
+    }
+
     fn forward_watermark(&mut self) {
         self.sender.watermark = self.watermark;
     }

@@ -1,5 +1,6 @@
 //! A task: one stage on one partition of its topic.
 
+mod lookups;
 mod operate;
 mod timelines;
 
@@ -28,7 +29,7 @@ use crate::model::wire::{Malformed, Reader};
 use crate::plan::{Plan, Role, SinkId, Source, StageId};
 use crate::state::Store;
 use crate::steps::lookup::Lookup;
-use crate::steps::lookup::operator::table_key;
+use crate::steps::lookup::key::{keyless_rows, table_key};
 use crate::steps::operator::{Output, ShuffleRecord};
 use crate::steps::spec::Produces;
 
@@ -122,7 +123,7 @@ impl<'p> Task<'p> {
                 let is_timed = |name: &String| plan.stages[id.stage].nodes.iter().any(|node| plan.time_assigner(node.role).is_some() && plan.component(node.role) == *name);
                 let removed = progress.marks.iter().filter(|(name, _)| !is_timed(name));
                 watermark = removed.map(|(_, marks)| marks.watermark).fold(watermark, Ord::max);
-                let tables = tables::lookups(plan, id.stage).map(|(_, lookup)| lookup).collect();
+                let tables = tables::loaded_lookups(plan, id.stage).map(|(_, lookup)| lookup).collect();
                 Input::Source {
                     source,
                     decoders: Box::default(),
@@ -308,11 +309,7 @@ impl<'p> Task<'p> {
             match table_key(table, row) {
                 Err(error) => out.reject(&record, &error),
                 Ok(None) if table.table_key.is_none() && !std::mem::replace(&mut noticed.keyless_row, true) => {
-                    let text = format!(
-                        "table {} has rows with no Kafka key, which no lookup finds; set `table_key` on the lookup",
-                        source.name
-                    );
-                    out.component.notify(Notice::Text(text), out.env);
+                    out.component.notify(keyless_rows(&source.name), out.env);
                 }
                 Ok(_) => {}
             }

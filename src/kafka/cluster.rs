@@ -59,6 +59,12 @@ pub struct TopicMetadata {
 }
 
 impl TopicMetadata {
+    /// `None` if the topic is not compacted. Settings that semel may not read are taken to be Kafka's defaults for one that is.
+    pub fn tombstone_life(&self) -> Option<i64> {
+        let life = self.setting("delete.retention.ms").and_then(|millis| millis.parse().ok()).unwrap_or(86_400_000);
+        self.setting("cleanup.policy").is_none_or(|policy| policy.contains("compact")).then_some(life)
+    }
+
     pub fn setting(&self, name: &str) -> Option<&str> {
         self.config.as_ref()?.get(name).map(String::as_str)
     }

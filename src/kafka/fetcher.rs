@@ -18,23 +18,17 @@ pub struct KafkaFetcher<'p> {
     pipeline: &'p Pipeline<'p>,
     cluster: &'p Cluster<'p>,
     reader: Reader<Feed>,
-    /// A client reads a partition at one place only, and a lookup table's partition may also be a task's input.
-    tables: Option<Reader<Feed>>,
-}
-
-fn new_reader(pipeline: &Pipeline<'_>) -> Result<Reader<Feed>, Fault> {
-    Ok(Reader::new(pipeline.plan, FETCH_WAIT)?.with_topic_ids(&pipeline.control.topic_ids))
 }
 
 impl<'p> KafkaFetcher<'p> {
     pub fn new(pipeline: &'p Pipeline<'p>, cluster: &'p Cluster<'p>, stages: &[StageId]) -> Result<Self, Fault> {
-        let mut reader = new_reader(pipeline)?;
+        let mut reader = Reader::new(pipeline.plan, FETCH_WAIT)?.with_topic_ids(&pipeline.control.topic_ids);
         for stage in stages.iter().map(|&stage| &pipeline.plan.stages[stage]) {
             reader.expect(&stage.topic);
             reader.expect(&stage.state_topic);
         }
         reader.find_leaders();
-        Ok(Self { pipeline, cluster, reader, tables: None })
+        Ok(Self { pipeline, cluster, reader })
     }
 
     fn topic_partition(&self, feed: Feed) -> (&'p str, i32) {
@@ -63,32 +57,16 @@ impl Fetcher for KafkaFetcher<'_> {
 
     fn start(&mut self, feed: Feed, offset: i64) -> Result<(), Fault> {
         let (topic, partition) = self.topic_partition(feed);
-        if matches!(feed, Feed::Input(_) | Feed::State(_)) {
-            return self.reader.start(topic, partition, offset, feed);
-        }
-        let tables = match &mut self.tables {
-            Some(tables) => tables,
-            None => self.tables.insert(new_reader(self.pipeline)?),
-        };
-        if !tables.knows(topic) {
-            tables.expect(topic);
-            tables.find_leaders();
-        }
-        tables.start(topic, partition, offset, feed)
+        self.reader.start(topic, partition, offset, feed)
     }
 
     fn stop(&mut self, feed: Feed) {
         let (topic, partition) = self.topic_partition(feed);
-        match (feed, &mut self.tables) {
-            (Feed::Input(_) | Feed::State(_), _) => self.reader.stop(topic, partition),
-            (Feed::Table(_) | Feed::TableCopy(_), Some(tables)) => tables.stop(topic, partition),
-            (_, None) => {}
-        }
+        self.reader.stop(topic, partition);
     }
 
-    fn read(&mut self, wait: i64, mut each: impl FnMut(Feed, Event<'_>) -> bool) -> Result<(), Fault> {
-        let busy = self.tables.as_mut().map_or(Ok(false), |tables| tables.read(0, &mut each))?;
-        self.reader.read(if busy { 0 } else { wait }, each).map(drop)
+    fn read(&mut self, wait: i64, each: impl FnMut(Feed, Event<'_>) -> bool) -> Result<(), Fault> {
+        self.reader.read(wait, each).map(drop)
     }
 
     fn read_while(

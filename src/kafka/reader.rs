@@ -88,10 +88,6 @@ impl<T: Copy> Reader<T> {
         self.topics.iter().find(|state| state.name == name)?.guards.get(partition as usize)?.as_ref()?.last_read
     }
 
-    pub fn knows(&self, name: &str) -> bool {
-        self.topics.iter().any(|state| state.name == name)
-    }
-
     /// Has the client find a topic's leaders before it is read.
     pub fn expect(&mut self, name: &str) -> usize {
         self.topics.iter().position(|state| state.name == name).unwrap_or_else(|| {

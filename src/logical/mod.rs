@@ -5,6 +5,7 @@
 
 mod fields;
 mod graph;
+mod lookups;
 mod names;
 pub mod source;
 mod tables;
@@ -140,6 +141,7 @@ impl Component<Step> {
 impl Pipeline {
     pub fn check(&mut self, problems: &Problems) -> Analysis {
         names::resolve(self, problems);
+        lookups::settle(self, problems);
         self.warn_of_unread(problems);
         let mut order = self.order(problems);
         self.check_late_readers(problems);

@@ -3,7 +3,8 @@
 pub mod example;
 pub mod input;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 
 use crate::engine::batch::{Batch, Message, Stop, Topic};
 use crate::engine::limits::Limits;
@@ -13,7 +14,7 @@ use crate::format::decode::MissingSchema;
 use crate::model::event_time::{WallTime, Watermark};
 use crate::model::record::{Origin, Record};
 use crate::model::sizes::Sizes;
-use crate::plan::{Plan, SinkId, SourceId, Timeline};
+use crate::plan::{Plan, SinkId, SourceId, StageId, Timeline};
 use crate::state::Store;
 use crate::worker::Failure;
 
@@ -40,6 +41,10 @@ pub struct Offline<'p> {
     pub env: Env,
     /// Messages for each shuffle's task that it has not had yet.
     shuffled: BTreeMap<TaskId, Vec<Vec<u8>>>,
+    /// The tasks that have sent all that they ever will.
+    ended: BTreeSet<TaskId>,
+    /// The stages of the keyed lookups that need not wait for that, since the driver vouches for their tables.
+    pub has_whole_table: BTreeSet<StageId>,
 }
 
 impl<'p> Offline<'p> {
@@ -56,7 +61,7 @@ impl<'p> Offline<'p> {
     pub fn with_stores(plan: &'p Plan, layout: Layout, now: WallTime, store: impl Fn() -> Store) -> Self {
         let mut env = Env {
             batch: Batch::new(TRANSACTION_BYTES),
-            tables: Tables::default(),
+            tables: Tables::new(plan, || Ok::<_, Infallible>(store())).unwrap_or_default(),
             limits: Limits::default(),
             schemas: Default::default(),
             now,
@@ -68,7 +73,7 @@ impl<'p> Offline<'p> {
             (id, task)
         };
         let tasks = layout.tasks().map(start).collect();
-        Self { plan, layout, tasks, env, shuffled: BTreeMap::new() }
+        Self { plan, layout, tasks, env, shuffled: BTreeMap::new(), ended: BTreeSet::new(), has_whole_table: BTreeSet::new() }
     }
 
     /// Adds a row to the lookup tables that a source feeds. The source's own task must be fed it too.
@@ -142,6 +147,8 @@ impl<'p> Offline<'p> {
 
     fn settle_task(&mut self, id: TaskId, results: &mut dyn Results) -> Result<(), Failure> {
         let mut messages = self.shuffled.remove(&id).unwrap_or_default().into_iter();
+        let mut senders = self.plan.stages[id.stage].table_upstream.iter().flat_map(|&stage| self.layout.tasks_of(stage));
+        let has_table = self.has_whole_table.contains(&id.stage) || senders.all(|sender| self.ended.contains(&sender));
         loop {
             let task = self.tasks.get_mut(&id).expect("a task of this layout");
             if task.is_behind() {
@@ -153,9 +160,14 @@ impl<'p> Offline<'p> {
                     offset: task.next().offset,
                 };
                 task.process(Record { value: Some(&value), origin, ..Record::default() }, &mut self.env);
+            } else if has_table && task.waiting().count() > 0 {
+                task.release_waiting(task.waiting().received, &mut self.env);
             } else {
                 task.flush(&mut self.env);
                 if !task.is_behind() {
+                    if task.watermark() == Watermark::END && task.waiting().count() == 0 {
+                        self.ended.insert(id);
+                    }
                     return self.deliver(results);
                 }
             }

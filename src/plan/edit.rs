@@ -18,12 +18,21 @@ pub struct Edit {
     pub must_be_closed: Vec<(String, String)>,
     /// Pairs of a stage and one that it has not sent to before, whose watermark may be ahead of its own.
     pub new_senders: Vec<(String, String)>,
+    /// The lookups that met the latest row, and no longer do although their own keys are as they were.
+    now_as_of: Vec<String>,
 }
 
 impl Edit {
     /// `stored` has each stage that has state or shuffled records, in the plan in force or in an earlier one.
     pub fn new(old: &PlanManifest, stored: &BTreeMap<&str, &StageManifest>, new: &PlanManifest) -> Self {
         let mut edit = Self { changes: changes(old, stored, new), ..Self::default() };
+        for name in new.stages.keys().filter(|name| !old.stages.contains_key(*name)) {
+            let key = format!("steps.{name}");
+            if old.components.get(&key).is_some_and(|was| was.contains_key("table") && !was.contains_key("as_of")) && changed_keys(old, new, &key).is_none() {
+                edit.changes.push(format!("{key}: now looks rows up as of event time, since its table has `event_time`"));
+                edit.now_as_of.push(key);
+            }
+        }
         for (name, stage) in &new.stages {
             edit.check_topic(stored, name, stage);
             stage.stores.keys().for_each(|step| edit.check_store(old, stored, new, (name, step)));
@@ -75,6 +84,12 @@ impl Edit {
             "step {step} would take rows back wrongly: {why}\n  \
              fix: undo the change; {START_OVER}, so that the tables are built again from the sources"
         ));
+    }
+
+    /// The error for these reasons to refuse the edit.
+    pub fn refuse(&self, reasons: &[String]) -> String {
+        let cause = |key| format!("{key} now looks rows up as of event time, which moves all that follows it behind a shuffle\n  fix: set as_of = \"latest\" on it, to go on as before");
+        reasons.iter().cloned().chain(self.now_as_of.iter().map(cause)).collect::<Vec<_>>().join("\n")
     }
 
     fn check_topic(&mut self, stored: &BTreeMap<&str, &StageManifest>, name: &str, stage: &StageManifest) {

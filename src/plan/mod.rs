@@ -14,6 +14,7 @@ mod stages;
 pub mod step;
 mod timelines;
 mod timing;
+mod tables;
 
 use crate::format::fields::Fields;
 pub use crate::logical::DEAD_LETTERS;
@@ -65,8 +66,10 @@ pub struct Stage {
     pub topic: String,
     /// `PIPELINE.STAGE.state`.
     pub state_topic: String,
-    /// The stages that write to `topic`. Empty for a source's stage.
+    /// The stages that write records and watermarks to `topic`. Empty for a source's stage.
     pub upstream: Vec<StageId>,
+    /// For a keyed lookup, the stages that write the rows of its table there.
+    pub table_upstream: Vec<StageId>,
     /// The first node takes the stage's input, and every edge points to a later node.
     pub nodes: Vec<Node>,
 }

@@ -1,6 +1,6 @@
 //! Cuts the graph into stages, wherever a step needs its records grouped by a new key.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Carries, Edge, Node, Role, Side, SinkId, Source, Stage, StageId, StepId};
 use crate::config::Port;
@@ -37,20 +37,25 @@ impl<'e> Cutter<'e> {
 
     /// `in_file` is the number by which inputs refer to the step. Returns whether the step has no shuffle.
     pub fn add_step(&mut self, id: StepId, in_file: usize, name: &str, step: &logical::Step, inputs: &[Input]) -> bool {
-        let inputs: Vec<_> = inputs.iter().filter(|input| input.port != Port::Table).collect();
+        let (tables, inputs): (Vec<_>, Vec<_>) = inputs.iter().partition(|input| input.port == Port::Table);
         let partitioned_by = self.partitioning(&inputs);
         let in_place = step.properties.state.as_ref().is_none_or(|state| {
             inputs.len() == 1 && partitioned_by.is_some_and(|expr| state.keyed_by.contains(&expr.canonical()))
         });
         let next = self.stages.len();
-        let nodes = self.attach(inputs, if in_place { Role::Step(id) } else { Role::Send(id, next) });
+        let (upstream, table_upstream) = (self.stages_of(&inputs), self.stages_of(&tables));
+        let mut nodes = match in_place {
+            true => self.attach(inputs, Role::Step(id)),
+            false => self.attach(inputs.into_iter().chain(tables), Role::Send(id, next)),
+        };
+        nodes.retain(|(stage, _)| upstream.contains(stage));
         let mut late = Stream { nodes: nodes.clone(), partitioned_by };
         let is_preserved = |expr: &&Expr| step.spec.preserves(expr) && !(step.time.is_some() && expr.reads().event_time);
         let out = if in_place {
             Stream { nodes, partitioned_by: partitioned_by.filter(is_preserved) }
         } else {
-            let upstream = nodes.iter().map(|(stage, _)| *stage).collect();
             self.add_stage(name, topics::shuffle(self.pipeline, name), upstream, Role::Receive(id));
+            self.stages[next].table_upstream = table_upstream;
             if step.properties.event_time == TimeUse::WaitsToJudge {
                 late.nodes.push((next, 0));
                 late.partitioned_by = None;
@@ -78,7 +83,12 @@ impl<'e> Cutter<'e> {
 
     fn add_stage(&mut self, name: &str, topic: String, upstream: Vec<StageId>, first: Role) {
         let state_topic = topics::state(self.pipeline, name);
-        self.stages.push(Stage { name: name.into(), topic, state_topic, upstream, nodes: vec![node(first)] });
+        self.stages.push(Stage { name: name.into(), topic, state_topic, upstream, table_upstream: Vec::new(), nodes: vec![node(first)] });
+    }
+
+    fn stages_of(&self, inputs: &[&Input]) -> Vec<StageId> {
+        let nodes = inputs.iter().flat_map(|input| &self.streams[&input.from].nodes);
+        Vec::from_iter(nodes.map(|(stage, _)| *stage).collect::<BTreeSet<_>>())
     }
 
     /// What still tells the partition of every record of these inputs. Two sources never agree, even on one
@@ -111,7 +121,7 @@ impl<'e> Cutter<'e> {
                 edges.push(Edge {
                     to,
                     carries,
-                    side: if input.port == Port::Right { Side::Right } else { Side::Left },
+                    side: if matches!(input.port, Port::Right | Port::Table) { Side::Right } else { Side::Left },
                 });
             }
         }

@@ -48,13 +48,12 @@ impl Step {
 
 impl Plan {
     pub fn operator(&self, id: StepId, salt: [u64; 2]) -> StepOperator<'_> {
-        let Step { name, spec, table, .. } = &self.steps[id];
+        let Step { name, spec, .. } = &self.steps[id];
         spec.build(&Context {
             name,
             id,
             salt,
             demand: self.steps[id].demand,
-            table_key_format: table.map(|source| self.sources[source].key_format),
         })
     }
 }

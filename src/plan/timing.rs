@@ -30,6 +30,7 @@ fn of_step(step: &Step) -> Vec<&'static str> {
     let dependence = match step.properties.depends_on {
         Timing::Nothing => None,
         Timing::Table => Some("which row a record meets, since it looks up the latest row"),
+        Timing::LateRows => Some("whether a record meets a row that was written after it"),
         Timing::FirstCopy => Some("which of two unlike copies is kept"),
         Timing::ReadOrder => Some("which earlier records a record sees, since order = \"arrival\""),
         Timing::Expiry => Some("whether a group is forgotten before a record from another partition gets to it"),

@@ -137,6 +137,20 @@ impl Cold {
         Ok(())
     }
 
+    /// Writes `count` sorted rows to a file that is none of the runs.
+    pub fn write_apart<'h>(&self, rows: impl Iterator<Item = Entry<'h>>, count: usize) -> io::Result<RunFile> {
+        let mut output = RunWriter::create(&*self.disk, count)?;
+        rows.into_iter().try_for_each(|entry| output.push(&*self.disk, &entry))?;
+        Ok(output.finish(&*self.disk)?.file)
+    }
+
+    pub fn read_apart(&self, file: RunFile, mut visit: impl FnMut(Entry<'_>)) -> io::Result<()> {
+        walk(&*self.disk, &[Run::open(&*self.disk, file)?], std::iter::empty(), &[], |entry| {
+            visit(entry);
+            Ok(true)
+        })
+    }
+
     /// Does about `budget` bytes of merging. `live_bytes` is what the store last found to be alive, if it just looked.
     pub fn compact(&mut self, horizon: i64, live_bytes: Option<u64>, mut budget: usize) -> io::Result<()> {
         if self.merge.is_none() {

@@ -4,7 +4,7 @@ use std::io;
 
 /// Files that are appended to and then only read. Nothing here is synced: every page carries a checksum, and the
 /// changelog can rebuild them all.
-pub trait Disk: Send {
+pub trait Disk: Send + Sync {
     fn create(&self) -> io::Result<u64>;
     fn append(&self, file: u64, bytes: &[u8]) -> io::Result<()>;
     fn read(&self, file: u64, offset: u64, into: &mut [u8]) -> io::Result<()>;

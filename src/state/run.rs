@@ -2,10 +2,10 @@
 //!
 //! The file is pages of rows, then a footer that holds the index and the filter. Each ends in a checksum.
 
-use std::cell::RefCell;
 use std::io;
-use std::rc::Rc;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cold::RunFile;
@@ -25,10 +25,10 @@ pub struct Run {
     index: Index,
     filter: Filter,
     /// The pages read last. Steps walk a few ranges side by side, and mostly come back to the same pages.
-    recent: RefCell<[Option<(usize, Page)>; 4]>,
+    recent: Mutex<[Option<(usize, Page)>; 4]>,
 }
 
-type Page = Rc<Vec<u8>>;
+type Page = Arc<Vec<u8>>;
 
 /// The first key and the place of each page.
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl Run {
         while !reader.is_empty() {
             index.push(reader.bytes()?, reader.uint()?);
         }
-        Ok(Self { file, rows, last_stamp, index, filter, recent: RefCell::default() })
+        Ok(Self { file, rows, last_stamp, index, filter, recent: Mutex::default() })
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -93,15 +93,18 @@ impl Run {
     }
 
     fn page(&self, disk: &dyn Disk, number: usize) -> io::Result<Page> {
-        let mut recent = self.recent.borrow_mut();
-        let found = recent.iter().position(|page| page.as_ref().is_some_and(|(held, _)| *held == number));
-        let last = found.unwrap_or(recent.len() - 1);
-        recent[..=last].rotate_right(1);
-        if let (Some(_), Some((_, page))) = (found, &recent[0]) {
-            return Ok(page.clone());
+        {
+            let mut recent = self.recent.lock();
+            if let Some(found) = recent.iter().position(|page| page.as_ref().is_some_and(|(held, _)| *held == number)) {
+                recent[..=found].rotate_right(1);
+                return Ok(recent[0].as_ref().expect("it was just found").1.clone());
+            }
         }
+        // The lock is not held meanwhile, since every worker reads the runs of a lookup table.
         let end = self.index.pages.get(number + 1).map_or(self.file.footer, |page| page.2);
-        let page = Rc::new(read_checked(disk, self.file.id, self.index.pages[number].2, end)?);
+        let page = Arc::new(read_checked(disk, self.file.id, self.index.pages[number].2, end)?);
+        let mut recent = self.recent.lock();
+        recent.rotate_right(1);
         recent[0] = Some((number, page.clone()));
         Ok(page)
     }
@@ -171,7 +174,7 @@ impl RunWriter {
     pub fn create(disk: &dyn Disk, most_rows: usize) -> io::Result<Self> {
         let file = RunFile { id: disk.create()?, footer: 0, length: 0 };
         let (index, filter) = (Index::default(), Filter::for_keys(most_rows));
-        let run = Run { file, rows: 0, last_stamp: i64::MIN, index, filter, recent: RefCell::default() };
+        let run = Run { file, rows: 0, last_stamp: i64::MIN, index, filter, recent: Mutex::default() };
         Ok(Self { run, buffer: Vec::new(), page_start: 0, page_bytes: disk.page_bytes() })
     }
 

@@ -2,9 +2,9 @@
 //!
 //! Nothing here can undo a write. An abort drops the whole store and restores it.
 
-use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io;
+use std::sync::OnceLock;
 
 use super::cold::{Cold, RunFile};
 use super::disk::Disk;
@@ -39,7 +39,7 @@ pub struct Store {
     /// How many rows [`Self::free_expired`] last left.
     rows_kept: usize,
     /// A failed read of cold state. Steps carry on with wrong answers, so nothing may be committed once this is set.
-    damage: OnceCell<io::Error>,
+    damage: OnceLock<io::Error>,
 }
 
 /// The first key after all that start with `prefix`, which must hold a byte below 0xff.
@@ -68,7 +68,7 @@ impl Default for Store {
             missed: (Vec::new(), None),
             scratch: Vec::new(),
             rows_kept: 0,
-            damage: OnceCell::new(),
+            damage: OnceLock::new(),
         }
     }
 }
@@ -109,6 +109,21 @@ impl Store {
             found.then(|| Entry::decode(&mut Reader(&self.scratch)).ok())?
         });
         entry.filter(|entry| entry.is_live(self.horizon))
+    }
+
+    /// Replaces `value` with that of a row, and says whether there is one. Several threads may do this at once.
+    pub fn copy_value(&self, key: &[u8], value: &mut Vec<u8>) -> bool {
+        value.clear();
+        if let Some(entry) = self.hot.get(self.hot.find(key)) {
+            value.extend_from_slice(entry.value);
+            return entry.is_live(self.horizon);
+        }
+        let Some(cold) = self.cold.as_ref().filter(|cold| !cold.is_empty()) else { return false };
+        let is_stored = cold.get(key, value).map_err(|error| self.damage.set(error)).is_ok_and(|found| found);
+        let entry = Entry::decode(&mut Reader(value)).ok().filter(|entry| is_stored && entry.is_live(self.horizon));
+        let Some(length) = entry.map(|entry| entry.value.len()) else { return false };
+        value.drain(..value.len() - length);
+        true
     }
 
     /// Stores a row. With a `stamp`, it expires when [`Self::expire_through`] reaches that.
@@ -325,6 +340,21 @@ impl Store {
             self.missed.1 = None;
         }
         Ok(())
+    }
+
+    /// Copies the hot rows to a file, for a store that has no changelog. They stay in memory.
+    pub fn save_hot(&self) -> io::Result<Option<RunFile>> {
+        let cold = self.cold.as_ref().filter(|_| self.hot.rows() > 0);
+        cold.map(|cold| cold.write_apart(self.hot.from(&[]), self.hot.rows())).transpose()
+    }
+
+    /// Reads back what [`Self::save_hot`] wrote.
+    pub fn load_hot(&mut self, file: RunFile) -> io::Result<()> {
+        self.cold.as_ref().ok_or(Malformed)?.read_apart(file, |entry| {
+            self.scratch.clear();
+            entry.encode(&mut self.scratch);
+            self.hot.put(self.hot.find(entry.key), entry.key, &self.scratch, i64::MIN);
+        })
     }
 
     /// Merges about `budget` bytes of cold runs and drops expired ones. `live_bytes` is a fresh count, if there is one.

@@ -59,7 +59,10 @@ pub struct Reconciled {
     pub tombstones: u64,
     /// Values of fields that a sink's table has no column for. They are no part of the sum.
     pub left_out: u64,
-    /// In a shuffle or an outbox.
+    /// A lookup's rows that came too late, and its records that are older than every row of their key. Nor are these.
+    pub late_rows: u64,
+    pub before_first_row: u64,
+    /// In a shuffle or an outbox, or waiting for a lookup's table.
     pub in_transit: u64,
     /// Taken into the results of a step that does not give one for each record.
     pub merged: Option<u64>,
@@ -89,6 +92,7 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
             let edges =
                 node.out.iter().map(|edge| (edge, "records")).chain(node.late.iter().map(|edge| (edge, "late")));
             let feeding = edges.filter(|(edge, _)| plan.component(stage.nodes[edge.to].role) == id);
+            let feeding = feeding.map(|(edge, carries)| (edge, if plan.carries_rows(stage, edge) { "table" } else { carries }));
             inputs.extend(feeding.map(|(_, carries)| Input { from: plan.component(node.role), carries }));
         }
     }
@@ -99,7 +103,7 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
     for (checkpoint, _) in facts.tasks.values().filter_map(|task| task.checkpoint.as_ref()) {
         notices.merge(&checkpoint.progress.notices);
     }
-    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones, left_out } = sum;
+    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones, left_out, late_rows, before_first_row } = sum;
     let rest = taken.saturating_sub(filtered + repeated + late + set_aside + tombstones);
     let (in_transit, merged) = if merges { (0, Some(rest)) } else { (rest.saturating_sub(out), None) };
     let own_stage = plan.stages.iter().position(|stage| plan.component(stage.nodes[0].role) == id);
@@ -116,6 +120,8 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
             set_aside,
             tombstones,
             left_out,
+            late_rows,
+            before_first_row,
             in_transit,
             merged,
         },

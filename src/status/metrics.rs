@@ -79,6 +79,8 @@ fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
         ("set_aside", |counts| counts.set_aside),
         ("tombstone", |counts| counts.tombstones),
     ]);
+    let mismatches = counts(&[("late_row", |counts| counts.late_rows), ("before_first_row", |counts| counts.before_first_row)]);
+    let mismatches = mismatches.filter(|(_, count)| *count > 0.0);
     let tasks = || process.workers.iter().flat_map(|worker| &worker.tasks);
     let activities = ["starting", "restoring", "preparing", "working"].map(|activity| {
         (vec![("activity", activity.into())], tasks().filter(|task| task.activity == activity).count() as f64)
@@ -103,6 +105,7 @@ fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
         metric("build_info", Gauge, "Always 1", [(vec![("version", process.version.into())], 1.0)]),
         metric("start_time_seconds", Gauge, "When this process started", one(process.started_at.0 as f64 / 1_000.0)),
         metric("ready", Gauge, "Whether /readyz answers 200", one(flag(process.ready))),
+        metric("lookup_mismatches_total", Counter, "Rows and records of a lookup that missed each other", mismatches),
         metric(
             "records_in_total",
             Counter,

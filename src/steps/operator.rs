@@ -7,7 +7,9 @@
 
 use std::fmt::Display;
 
-use super::lookup::operator::Table;
+use serde::{Deserialize, Serialize};
+
+use super::lookup::latest::Table;
 use super::table::Demand;
 use crate::expr::{EvalError, Row};
 use crate::model::event_time::Watermark;
@@ -19,7 +21,7 @@ use crate::state::Store;
 /// A step's place in its plan.
 pub type StepId = usize;
 
-/// Which input of a join a record came by. Every other record comes by `Left`.
+/// Which input of a join a record came by. The rows of a lookup's table come by `Right`, and all else by `Left`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Left,
@@ -53,8 +55,6 @@ pub struct Context<'p> {
     pub salt: [u64; 2],
     /// What its readers need, if it gives a table.
     pub demand: Demand,
-    /// That of the source whose rows it looks up.
-    pub table_key_format: Option<Format>,
 }
 
 pub enum StepOperator<'p> {
@@ -85,6 +85,41 @@ impl From<Malformed> for StepError {
     }
 }
 
+/// How a record and the row that it should have met have missed each other.
+#[derive(Clone, Copy)]
+pub enum Mismatch {
+    LateRow,
+    BeforeFirstRow,
+}
+
+impl Mismatch {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::LateRow => {
+                "a row of the table came after records that should have met it, and their results stay as they were; \
+                 write each row before its event time"
+            }
+            Self::BeforeFirstRow => {
+                "a record is older than every row of its key, and got null; if the table no longer has its older rows, \
+                 as after compaction, set as_of = \"latest\""
+            }
+        }
+    }
+}
+
+/// How many records a keyed lookup's task has ever received, and how many of them no longer wait for its table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub received: u64,
+    pub answered: u64,
+}
+
+impl Waiting {
+    pub fn count(self) -> u64 {
+        self.received.saturating_sub(self.answered)
+    }
+}
+
 /// Where a step puts its results.
 pub trait Output {
     /// Sends on a record whose fields are already found.
@@ -106,19 +141,23 @@ pub trait Output {
     fn late(&mut self, record: &Record<'_>);
     fn count_filtered(&mut self);
     fn count_repeated(&mut self);
+    fn count_mismatch(&mut self, mismatch: Mismatch);
+    fn notify(&mut self, notice: Notice);
     /// Counts work that may write nothing against the transaction, which must also end in time.
     fn charge(&mut self, bytes: usize);
     /// Whether the transaction, with the changes to `store`, is as large as it should get. Timers then wait.
     fn is_full(&mut self, store: &mut Store) -> bool;
     /// Whether the step must stop even in the middle of a record, and give no further result.
     fn must_suspend(&self) -> bool;
-    fn table(&mut self, step: StepId) -> &mut Table;
+    fn table(&self, step: StepId) -> &Table;
 }
 
 /// Where a pre-shuffle half puts what its keyed operator needs.
 pub trait ShuffleWriter {
     /// Equal `route`s reach the same task.
     fn write(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>);
+    /// Writes to every task.
+    fn broadcast(&mut self, payload: &[u8]);
     /// Passes this half's watermark to the keyed operator. Every record taken so far must have been written.
     fn forward_watermark(&mut self);
     /// Whether [`Self::forward_watermark`] would close a window with this end that is still open.
@@ -203,6 +242,14 @@ pub trait KeyedOperator {
     fn late_watermark(&self) -> Watermark {
         Watermark::END
     }
+
+    /// The records that wait for the step's table.
+    fn waiting(&self) -> Waiting {
+        Waiting::default()
+    }
+
+    /// Lets [`Self::advance`] answer those, up to this many of all that the step has received.
+    fn release_waiting(&mut self, _received: u64) {}
 
     /// The watermark at which something may next come out.
     fn next_due(&self) -> Option<i64> {

@@ -117,6 +117,8 @@ pub enum Timing {
     Nothing,
     /// The rows that its table had at that moment.
     Table,
+    /// Whether a row of its table came only after records that should have met it.
+    LateRows,
     /// Which copy of a record came first. The audit takes a shuffled record's first 16 bytes for its id.
     FirstCopy,
     /// The order in which partitions were read.

@@ -11,10 +11,12 @@ use super::replay::Replayed;
 use super::sink::Handle;
 pub use super::state_key::Key;
 use super::surge::Surges;
+use super::table_resend::Cursors;
 use crate::engine::{Marks, ResumePoint};
 use crate::model::event_time::Watermark;
 use crate::plan::Timeline;
 use crate::state::changelog::Chain;
+use crate::steps::operator::Waiting;
 
 const VERSION: u32 = 1;
 /// A reader of version 1 would resume past the record whose work is in the backlog.
@@ -35,6 +37,8 @@ pub struct Checkpoint {
     /// For a lookup table's task, the offset before which its rows have been copied to the state partition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copied: Option<i64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lookups: Cursors,
     #[serde(default, skip_serializing_if = "RaisePage::is_blank")]
     pub raises: RaisePage,
     /// One more with each commit of the task.
@@ -120,6 +124,12 @@ pub struct OffsetMetadata {
     /// It is a lookup table's task, and has copied every row that it has passed.
     #[serde(default)]
     pub copied: bool,
+    /// For such a task, a digest of the keyed lookups that it has sent every row that it has passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lookups: u64,
+    /// For a keyed lookup's task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: Waiting,
     /// Its checkpoint names handles of outside sinks.
     pub holding: bool,
     /// The number of the last request to replay dead letters that it has served.
@@ -134,6 +144,10 @@ pub struct OffsetMetadata {
 pub struct TimelineNote {
     pub marks: Marks,
     pub idle: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl OffsetMetadata {

@@ -62,7 +62,7 @@ impl RunEndDetector {
                 continue;
             }
             through[id] = true;
-            let is_table = Tables::sources(plan).any(|source| source == id);
+            let is_table = Tables::is_table(plan, id);
             for task in layout.tasks_of(id) {
                 let Some(offsets) = directives.snapshot.tasks.get(&task) else { return false };
                 let target = match (&directives.halted, &directives.run) {
@@ -82,5 +82,5 @@ impl RunEndDetector {
 
 fn is_done(offsets: &TaskOffsets, target: i64, drain: bool) -> bool {
     let note = offsets.metadata();
-    offsets.has_reached(target) && !note.behind && (!drain || note.watermark == Watermark::END)
+    offsets.has_reached(target) && !note.behind && note.waiting.count() == 0 && (!drain || note.watermark == Watermark::END)
 }

@@ -9,6 +9,7 @@ use super::pipeline::Pipeline;
 use super::ports::{Fetcher, TxnProducer};
 use super::release;
 use super::shared::{Directives, OffsetsSnapshot};
+use super::table_barrier::TablePressure;
 use super::task::ActiveTask;
 use super::tasks::TaskSet;
 use super::transaction::{Committer, Enlisted, Workload};
@@ -25,11 +26,12 @@ pub struct FlowControl<'p> {
     aligned_at: i64,
     /// The directives with the last snapshot from which idleness was judged.
     judged: Arc<Directives>,
+    awaits_table: bool,
 }
 
 impl<'p> FlowControl<'p> {
     pub fn new(cx: Context<'p>) -> Self {
-        Self { aligned_at: cx.clock.ticks(), judged: Arc::default(), cx }
+        Self { aligned_at: cx.clock.ticks(), judged: Arc::default(), awaits_table: false, cx }
     }
 
     pub fn apply(
@@ -47,6 +49,7 @@ impl<'p> FlowControl<'p> {
                 self.judged = directives.clone();
             }
         }
+        self.release_waiting(directives, work);
         let Workload { open, tasks, local_shuffle, blocks, .. } = work;
         let ends_time = directives.run.as_ref().is_some_and(|run| run.drain) && blocks.halted().is_none();
         // Later stages go first, so that a large fan-out does not take all the room from the tasks that read it.
@@ -72,13 +75,32 @@ impl<'p> FlowControl<'p> {
         if !committer.is_in_transaction() {
             local_shuffle.refresh_ends(tasks, fetcher)?;
         }
-        let awaited = local_shuffle.awaited_stage(tasks);
+        let (awaited, pressure) = (local_shuffle.awaited_stage(tasks), TablePressure::new(self.cx.pipeline, directives));
         for task in tasks.running_mut() {
             let is_paused = awaited.is_some_and(|stage| task.id().stage < stage)
-                || task.alignment.as_ref().is_some_and(WatermarkAlignment::is_paused);
+                || pressure.pauses(task.id(), task.alignment.as_ref().is_some_and(WatermarkAlignment::is_paused));
             task.set_fetching(task.wants_input() && !is_paused, fetcher)?;
         }
         Ok(())
+    }
+
+    /// Whether some task has records that wait for a table.
+    pub fn awaits_table(&self) -> bool {
+        self.awaits_table
+    }
+
+    /// Has each keyed lookup answer the records for which it now has all rows.
+    fn release_waiting(&mut self, directives: &Directives, Workload { open, tasks, .. }: &mut Workload<'p>) {
+        self.awaits_table = false;
+        for task in tasks.running_mut() {
+            let Some(barrier) = &mut task.barrier else { continue };
+            let covered = barrier.advance(&self.cx, &task.engine, directives);
+            self.awaits_table |= barrier.is_waiting();
+            if let Some(received) = covered {
+                let Enlisted { task, env } = open.enlist(task);
+                task.engine.release_waiting(received, env);
+            }
+        }
     }
 
     /// Pauses the source tasks that are far ahead of their peers.

@@ -1,4 +1,4 @@
-//! Gives what the fetcher reads to the tasks, the restores and the lookup tables, and gets the schemas that they need.
+//! Gives what the fetcher reads to the tasks and the restores, and gets the schemas that they need.
 //!
 //! A message whose schema the registry cannot give yet is read again later. Until then the worker commits what it has,
 //! and reads nothing more.
@@ -8,7 +8,6 @@ use super::fault::Fault;
 use super::memory;
 use super::ports::{Event, Feed, Fetcher};
 use super::schemas::{self, Registry};
-use super::tables::LookupTables;
 use super::transaction::{Enlisted, Workload};
 use crate::engine::{Progress, Task, TaskId};
 use crate::format::decode::MissingSchema;
@@ -21,12 +20,11 @@ const RESTORE_BYTES: usize = 4 << 20;
 const AHEAD_MESSAGES: usize = 30_000;
 const AHEAD_BYTES: usize = 3 << 20;
 /// How often ids that the registry did not know are forgotten, in milliseconds.
-const FORGET_INTERVAL: i64 = 1_000;
+pub const FORGET_INTERVAL: i64 = 1_000;
 
 pub struct Input<'p> {
     cx: Context<'p>,
     registry: Option<&'p dyn Registry>,
-    pub tables: LookupTables<'p>,
     /// The worker's share of `state_memory`.
     memory: usize,
     was_busy: bool,
@@ -41,8 +39,8 @@ struct Untaken {
 }
 
 impl<'p> Input<'p> {
-    pub fn new(cx: Context<'p>, registry: Option<&'p dyn Registry>, tables: LookupTables<'p>, memory: usize) -> Self {
-        Self { unknown_ids_forgotten_at: cx.clock.ticks(), cx, registry, tables, memory, was_busy: false }
+    pub fn new(cx: Context<'p>, registry: Option<&'p dyn Registry>, memory: usize) -> Self {
+        Self { unknown_ids_forgotten_at: cx.clock.ticks(), cx, registry, memory, was_busy: false }
     }
 
     /// Whether the last read gave anything.
@@ -64,7 +62,7 @@ impl<'p> Input<'p> {
             return Ok(());
         }
         let (enough, mut loaded, mut untaken) =
-            (if singly { 1 } else { SEND_BYTES }, 0, Vec::new());
+            (if singly { 1 } else { SEND_BYTES }, 0, None);
         let outcome = fetcher.read(wait, |feed, event| {
             self.was_busy = true;
             let progress = self.give(feed, event, work, &mut loaded);
@@ -76,18 +74,12 @@ impl<'p> Input<'p> {
                         _ => return false,
                     }
                 }
-                // Tables and inputs are read in turn, so one read can leave a message of each.
-                untaken.push(Untaken { feed, offset: message.origin.offset, schema });
+                untaken = Some(Untaken { feed, offset: message.origin.offset, schema });
             }
             progress == Progress::Done && work.open.batch().waiting_bytes() < enough && loaded < RESTORE_BYTES
         });
-        if let Err(fault @ Fault::Abort(_)) = outcome {
-            // The fetcher may have stopped following a table.
-            return Err(self.tables.invalidate(fault));
-        }
         self.read_again(untaken, work, fetcher)?;
         if loaded > 0 {
-            self.tables.check_for_gap()?;
             for (_, restore) in work.tasks.restores_mut().filter(|(_, restore)| restore.has_unsaved()) {
                 restore.save()?;
             }
@@ -105,18 +97,14 @@ impl<'p> Input<'p> {
         work: &mut Workload<'p>,
         loaded: &mut usize,
     ) -> Progress {
-        let taken = match feed {
-            Feed::Input(id) => return give_to_task(id, event, work),
+        match feed {
+            Feed::Input(id) | Feed::TableCopy(id) => give_to_task(id, feed, event, work),
             Feed::State(id) => {
                 *loaded += work.tasks.get_restore_mut(id).map_or(0, |restore| restore.take(event));
-                Ok(())
+                Progress::new(Ok(()), work.open.batch())
             }
-            Feed::Table(_) | Feed::TableCopy(_) => {
-                *loaded += 1;
-                self.tables.take(feed, event, &mut work.open)
-            }
-        };
-        Progress::new(taken, work.open.batch())
+            Feed::Table(_) => unreachable!("only the table loader reads that"),
+        }
     }
 
     /// Lets the tasks that keep no state start on the next transaction while the last one commits. What they make
@@ -136,7 +124,7 @@ impl<'p> Input<'p> {
         let (mut taken, mut untaken) = (0, None);
         fetcher.read_while(is_committing, &feeds, |feed, event| {
             let Feed::Input(id) = feed else { unreachable!("only inputs were asked for") };
-            let progress = give_to_task(id, event, work);
+            let progress = give_to_task(id, feed, event, work);
             if let (Progress::NeedsSchema(schema), Event::Message(message)) = (progress, event) {
                 untaken = Some(Untaken { feed, offset: message.origin.offset, schema });
             }
@@ -146,24 +134,23 @@ impl<'p> Input<'p> {
         self.read_again(untaken, work, fetcher)
     }
 
-    /// Has the fetcher go back to each message that was not taken.
+    /// Has the fetcher go back to the message that was not taken.
     fn read_again(
         &mut self,
-        untaken: impl IntoIterator<Item = Untaken>,
+        untaken: Option<Untaken>,
         work: &mut Workload<'p>,
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
-        for Untaken { feed, offset, schema } in untaken {
+        if let Some(Untaken { feed, offset, schema }) = untaken {
             work.awaited_schema = Some(schema);
             fetcher.stop(feed);
-            // A table outlives an abort, and must not go on with a gap in it.
-            fetcher.start(feed, offset).map_err(|fault| self.tables.invalidate(fault))?;
+            fetcher.start(feed, offset).map_err(Fault::no_retry)?;
         }
         Ok(())
     }
 
     pub fn fit_memory(&mut self, work: &mut Workload<'p>) -> Result<(), Fault> {
-        memory::fit(self.memory, work, &mut self.tables)
+        memory::fit(&self.cx, self.memory, work)
     }
 
     /// Settles which schema each sink writes with. No task may start before that, since one may have results at once.
@@ -186,10 +173,10 @@ impl<'p> Input<'p> {
 }
 
 #[inline]
-fn give_to_task(id: TaskId, event: Event<'_>, work: &mut Workload<'_>) -> Progress {
+fn give_to_task(id: TaskId, feed: Feed, event: Event<'_>, work: &mut Workload<'_>) -> Progress {
     let Some(task) = work.tasks.get_running_mut(id).filter(|task| task.is_moved_by(&event)) else {
         return Progress::new(Ok(()), work.open.batch());
     };
     let Enlisted { task, env } = work.open.enlist(task);
-    task.take(event, env)
+    task.take(feed, event, env)
 }

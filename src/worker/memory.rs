@@ -1,7 +1,8 @@
 //! Keeps a worker's state within its share of `state_memory`.
 
+use super::context::Context;
 use super::fault::Fault;
-use super::tables::LookupTables;
+use super::tables;
 use super::transaction::Workload;
 use crate::engine::TaskId;
 use crate::state::Store;
@@ -12,16 +13,12 @@ const LEAST_WORTH_SPILLING: usize = 16 << 10;
 enum Holder {
     Task(TaskId, String),
     Restore(TaskId, String),
-    Table(usize),
 }
 
-/// Spills the largest stores until the rest fit in `budget` bytes. A store with uncommitted changes waits for its
+/// Spills the largest stores until the rest fit in the worker's `share`. A store with uncommitted changes waits for its
 /// commit.
-pub fn fit(
-    budget: usize,
-    Workload { open, tasks, .. }: &mut Workload<'_>,
-    tables: &mut LookupTables<'_>,
-) -> Result<(), Fault> {
+pub fn fit(cx: &Context<'_>, share: usize, Workload { tasks, .. }: &mut Workload<'_>) -> Result<(), Fault> {
+    let budget = tables::memory_left(cx, share);
     loop {
         let (mut hot, mut indexes, mut largest, mut holder) = (0, 0, 0, None);
         let mut weigh = |store: &Store, holder_of: &dyn Fn() -> Holder| {
@@ -38,7 +35,6 @@ pub fn fit(
         for (id, restore) in tasks.restores_mut() {
             restore.stores().for_each(|(name, store)| weigh(store, &|| Holder::Restore(id, name.into())));
         }
-        open.caches().0.stores().enumerate().for_each(|(table, store)| weigh(store, &|| Holder::Table(table)));
         // Filters and indexes cannot be spilled. However large they grow, some room is left for hot rows.
         if hot <= budget.saturating_sub(indexes).max(budget / 2) || largest <= Store::default().hot_bytes() {
             return Ok(());
@@ -46,7 +42,6 @@ pub fn fit(
         match holder {
             Some(Holder::Task(id, name)) => tasks[id].spill(&name)?,
             Some(Holder::Restore(id, name)) => tasks.get_restore_mut(id).expect("it was just weighed").spill(&name)?,
-            Some(Holder::Table(table)) => tables.spill(table, open)?,
             None => return Ok(()),
         }
         if largest < LEAST_WORTH_SPILLING {

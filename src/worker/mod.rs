@@ -38,7 +38,11 @@ mod stall;
 mod state_key;
 pub mod status;
 pub mod surge;
+mod table_barrier;
 mod table_copy;
+mod table_files;
+mod table_loader;
+mod table_resend;
 mod tables;
 mod task;
 mod tasks;
@@ -51,6 +55,7 @@ pub use crash::reach;
 pub use fault::{Failure, Fault};
 pub use pipeline::Pipeline;
 pub use shared::SharedState;
+pub use table_loader::TableLoader;
 
 use crate::engine::TaskId;
 use crate::engine::limits::Limits;
@@ -66,10 +71,10 @@ use recovery::Recovery;
 use schemas::Registry;
 use sink::Sink;
 use status::Call;
-use tables::LookupTables;
 use transaction::{CommitReason, Committer, Workload};
 
-/// The longest wait for input before the group is polled again, in milliseconds: with tasks, and with none.
+/// The longest wait for input before the group is polled again, in milliseconds: with tasks, and with none or
+/// while records wait for a table.
 const INPUT_WAIT: i64 = 50;
 const ASSIGNMENT_WAIT: i64 = 10;
 /// How long a worker that is told to stop goes on recovering tasks with outside sinks, in milliseconds.
@@ -120,11 +125,11 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
                 blocks,
                 awaited_schema: None,
             },
-            input: Input::new(cx.clone(), registry, LookupTables::new(cx.clone(), cache), memory),
+            input: Input::new(cx.clone(), registry, memory),
             flow: FlowControl::new(cx.clone()),
             committer,
             recovery: Recovery::new(cx.clone(), cache, memory),
-            backoff: Backoff::new(cx.clone()),
+            backoff: Backoff::new(cx.name.clone(), clock),
             cx,
         }
     }
@@ -221,13 +226,13 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
         self.input.settle_subjects()?;
         self.cx.enter(Some(Call::Recovery));
         let clients = (&mut self.membership.group, &mut self.fetcher);
-        self.recovery.advance(&mut self.work, &mut self.input.tables, &mut self.committer, clients)?;
+        self.recovery.advance(&mut self.work, &mut self.committer, clients)?;
         self.cx.enter(None);
         Ok(())
     }
 
     fn read(&mut self) -> Result<(), Fault> {
-        let longest = if self.work.tasks.is_empty() { ASSIGNMENT_WAIT } else { INPUT_WAIT };
+        let longest = if self.work.tasks.is_empty() || self.flow.awaits_table() { ASSIGNMENT_WAIT } else { INPUT_WAIT };
         let wait = self.until_commit().map_or(longest, |until| until.min(longest));
         // Messages that are sent one at a time must still fit in the transaction's time.
         self.input.read(wait, self.committer.is_isolating(), &mut self.work, &mut self.fetcher)
@@ -264,7 +269,6 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
 
     fn abort(&mut self) {
         self.committer.abort(&mut self.work, &mut self.fetcher);
-        self.input.tables.drop_if_invalid(&mut self.work.open, &mut self.fetcher);
     }
 
     fn handle_fault(&mut self, fault: Fault) -> Result<(), Failure> {

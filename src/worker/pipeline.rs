@@ -20,7 +20,8 @@ impl Pipeline<'_> {
         sinks.filter(|&sink| self.plan.sinks[sink].kafka().is_none()).collect()
     }
 
-    pub fn has_lookup(&self, stage: StageId) -> bool {
+    /// Whether a stage has a lookup of the latest row.
+    pub fn needs_loaded_tables(&self, stage: StageId) -> bool {
         let is_lookup = |role| matches!(role, Role::Step(step) if self.plan.steps[step].table.is_some());
         self.plan.stages[stage].nodes.iter().any(|node| is_lookup(node.role))
     }

@@ -18,7 +18,7 @@ use crate::state::disk::Disk;
 pub enum Feed {
     Input(TaskId),
     State(TaskId),
-    /// A source's partition, read as a lookup table whoever owns its task.
+    /// A source's partition, read by the table loader whoever owns its task.
     Table(TaskId),
     /// The state partition of such a task, read for its copy of the table's rows.
     TableCopy(TaskId),

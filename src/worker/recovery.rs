@@ -15,7 +15,7 @@ use super::local_store::LocalStore;
 use super::memory;
 use super::ports::{Cache, Feed, Fetcher, Group, TxnProducer};
 use super::restore::{Restore, Verdict};
-use super::tables::LookupTables;
+use super::tables;
 use super::task::ActiveTask;
 use super::tasks::TaskSet;
 use super::transaction::{Committer, Enlisted, Workload};
@@ -53,19 +53,18 @@ impl<'p> Recovery<'p> {
     pub fn advance(
         &mut self,
         work: &mut Workload<'p>,
-        tables: &mut LookupTables<'p>,
         committer: &mut Committer<'p, impl TxnProducer>,
         (group, fetcher): (&mut impl Group, &mut impl Fetcher),
     ) -> Result<(), Fault> {
         committer.ensure_producer(&mut work.open)?;
-        self.begin_restores(work, tables, group, fetcher)?;
+        self.begin_restores(work, group, fetcher)?;
         while let Some(id) = read_restore(&mut work.tasks) {
             self.finish_restore(id, work, committer, fetcher).map_err(Fault::no_retry)?;
         }
         self.report_restores(&mut work.tasks);
         // Step 6.
         for id in work.tasks.ready() {
-            if tables.are_loaded_for(id.stage, &mut work.open, fetcher)? {
+            if tables::are_loaded_for(&self.cx, id.stage, &mut work.open)? {
                 committer.roll_back_earlier_owners(&work.tasks[id])?;
                 work.tasks.start(id);
                 let Enlisted { task, env } = work.open.enlist(&mut work.tasks[id]);
@@ -84,7 +83,6 @@ impl<'p> Recovery<'p> {
     fn begin_restores(
         &mut self,
         work: &mut Workload<'p>,
-        tables: &mut LookupTables<'p>,
         group: &mut impl Group,
         fetcher: &mut impl Fetcher,
     ) -> Result<(), Fault> {
@@ -104,7 +102,7 @@ impl<'p> Recovery<'p> {
             if !is_read {
                 fetcher.start(Feed::State(id), next).map_err(Fault::no_retry)?;
             }
-            memory::fit(self.memory, work, tables)?;
+            memory::fit(&self.cx, self.memory, work)?;
         }
         self.reported_at = self.cx.clock.ticks();
         Ok(())

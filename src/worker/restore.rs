@@ -8,6 +8,7 @@ use super::fault::Fault;
 use super::local_store::{LocalStore, Replays, merge_budget};
 use super::pipeline::Pipeline;
 use super::ports::{Bounds, Event, GroupOffset};
+use super::table_resend::Resend;
 use crate::engine::{ResumePoint, Tables, Task, TaskId};
 use crate::state::Store;
 use crate::state::changelog::Applied;
@@ -36,12 +37,13 @@ pub struct Restore<'p> {
 }
 
 /// A task as its last commit left it.
-pub struct Restored {
+pub struct Restored<'p> {
     pub checkpoint: Checkpoint,
     pub stores: BTreeMap<String, Store>,
     pub local: LocalStore,
     /// The offset that the next message in the state partition gets, or a lower one.
     pub log_end: i64,
+    pub resend: Resend<'p>,
 }
 
 pub enum Verdict {
@@ -316,13 +318,15 @@ impl<'p> Restore<'p> {
         None
     }
 
-    pub fn finish(mut self, mut checkpoint: Checkpoint) -> Result<Restored, Fault> {
+    pub fn finish(mut self, mut checkpoint: Checkpoint) -> Result<Restored<'p>, Fault> {
         let input_start = self.bounds[1].start;
         let topic_id = self.pipeline.control.topic_ids.get(&checkpoint.topic).cloned();
         // A leader epoch is of no use once its record has expired, or in a copy of the topic on another cluster.
         let is_same_topic = std::mem::replace(&mut checkpoint.topic_id, topic_id) == checkpoint.topic_id;
         checkpoint.last_read = checkpoint.last_read.filter(|last| is_same_topic && last.end >= input_start);
-        if Tables::sources(self.pipeline.plan).any(|source| source == self.id.stage) {
+        let (offsets, copy) = ((input_start, checkpoint.progress.next.offset), checkpoint.copied.map(|_| self.bounds[0]));
+        let resend = Resend::new(self.pipeline.plan, self.id, &checkpoint.lookups, offsets, copy);
+        if Tables::is_table(self.pipeline.plan, self.id.stage) {
             checkpoint.copied = checkpoint.copied.max(Some(input_start));
         }
         checkpoint.stores.values_mut().for_each(|record| record.fingerprint = None);
@@ -337,6 +341,6 @@ impl<'p> Restore<'p> {
         }
         self.save()?;
         let stores = self.replays.into_iter().map(|(name, (store, _))| (name, store)).collect();
-        Ok(Restored { checkpoint, stores, local: self.local, log_end: self.next })
+        Ok(Restored { checkpoint, stores, local: self.local, log_end: self.next, resend })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -9,7 +10,7 @@ use super::checkpoint::{OffsetMetadata, TimelineNote};
 use super::control::{Released, Run};
 use super::replay::Request;
 use super::status::Reports;
-use crate::engine::TaskId;
+use crate::engine::{TableRows, TaskId};
 use crate::model::notice::Notices;
 use crate::plan::Timeline;
 
@@ -18,6 +19,7 @@ pub struct SharedState {
     directives: Mutex<Arc<Directives>>,
     warned: Mutex<BTreeSet<String>>,
     notices: Mutex<Notices>,
+    is_snapshot_wanted: AtomicBool,
     pub reports: Reports,
 }
 
@@ -37,8 +39,19 @@ pub struct Directives {
     /// The last request to replay dead letters.
     pub replay: Request,
     pub released: Released,
+    pub tables: LoadedTables,
     /// Commit and exit.
     pub stop: bool,
+}
+
+/// The tables of the lookups of the latest row.
+#[derive(Clone, Default)]
+pub struct LoadedTables {
+    pub rows: Option<TableRows>,
+    /// They have been read to their ends, and are being followed. Lookups wait otherwise.
+    pub is_current: bool,
+    /// The memory that they take.
+    pub bytes: usize,
 }
 
 /// Where every task of the pipeline stands, whoever owns it.
@@ -95,6 +108,15 @@ impl SharedState {
 
     pub fn update(&self, change: impl FnOnce(&mut Directives)) {
         change(Arc::make_mut(&mut self.directives.lock()));
+    }
+
+    /// Asks for the next snapshot to be taken soon, since records wait for it.
+    pub fn want_snapshot(&self) {
+        self.is_snapshot_wanted.store(true, Ordering::Relaxed);
+    }
+
+    pub fn take_snapshot_request(&self) -> bool {
+        self.is_snapshot_wanted.swap(false, Ordering::Relaxed)
     }
 
     /// Logs each notice once. Some arise only from what several workers have seen.

@@ -64,20 +64,23 @@ pub fn write(plan: &Plan, task: TaskId, message: Record<'_>, env: &mut Env) -> R
 pub struct CopyReader {
     /// The source offset of the row that is being put together, and its earlier parts.
     offset: i64,
+    /// The Kafka timestamp of the last row.
+    timestamp: Option<i64>,
     parts: Vec<u8>,
     row: Vec<u8>,
 }
 
 impl CopyReader {
-    /// The row that a message completes, as `topic` had it. A tombstone has lost its offset, and gets -1.
+    /// The row that a message completes, as `topic` had it. A tombstone has lost its offset and timestamp, and
+    /// gets those of the row before it.
     pub fn read<'a>(&'a mut self, topic: &'a str, message: Record<'a>) -> Option<Record<'a>> {
-        let (key, origin) = (message.key?, Origin { topic, offset: -1, ..message.origin });
+        let (key, origin) = (message.key?, Origin { topic, offset: self.offset, ..message.origin });
         let is_part = key.starts_with(PART.as_bytes());
         if !(is_part || key.starts_with(BY_KEY) || key.starts_with(BY_HASH.as_bytes())) {
             return None;
         }
         let Some(value) = message.value else {
-            return Some(Record { key: Some(key.strip_prefix(BY_KEY)?), origin, ..Record::default() });
+            return Some(Record { key: Some(key.strip_prefix(BY_KEY)?), origin, timestamp: self.timestamp, ..Record::default() });
         };
         let mut value = Reader(value.strip_prefix(&[VERSION])?);
         let (offset, length) = (value.int().ok()?, value.uint().ok()?);
@@ -90,7 +93,9 @@ impl CopyReader {
         }
         self.row = [&self.parts, value.0].concat();
         // Parts are missing only where compaction has replaced them with those of a later row.
-        decode(&self.row, Origin { offset, ..origin }).ok().filter(|_| self.row.len() as u64 == length)
+        let row = decode(&self.row, Origin { offset, ..origin }).ok().filter(|_| self.row.len() as u64 == length)?;
+        self.timestamp = row.timestamp;
+        Some(row)
     }
 }
 

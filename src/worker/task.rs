@@ -12,7 +12,9 @@ use super::ports::{Event, Feed, Fetcher, GroupOffset, LastRead};
 use super::restore::Restored;
 use super::shared::Directives;
 use super::sink::{Handle, Owner};
+use super::table_barrier::TableBarrier;
 use super::table_copy;
+use super::table_resend::{self, Resend};
 use crate::engine::{Env, Progress, Tables, Task, TaskId};
 use crate::format::decode::MissingSchema;
 use crate::model::event_time::Watermark;
@@ -30,7 +32,10 @@ pub struct ActiveTask<'p> {
     pub alignment: Option<WatermarkAlignment>,
     /// One for each timeline of its stage.
     idleness: Vec<Idleness<'p>>,
+    /// For a keyed lookup's task.
+    pub barrier: Option<TableBarrier>,
     input: Input,
+    resend: Resend<'p>,
     local: LocalStore,
     /// The offset that the next message in the state partition gets, or a lower one.
     state_end: i64,
@@ -42,7 +47,7 @@ struct Input {
     end: i64,
     /// Whether the task would take more, though it may be paused for the sake of another task.
     is_wanted: bool,
-    is_fetched: bool,
+    fetched: Option<Feed>,
     /// For a lookup table's task: the offset of the next row to copy, and the messages copied since the last commit.
     next_to_copy: Option<i64>,
     copy_messages: i64,
@@ -70,12 +75,12 @@ impl StateWrites {
 
 impl<'p> ActiveTask<'p> {
     /// A task with outside sinks gets the next epoch, which its first commit claims.
-    pub fn new(pipeline: &'p Pipeline<'p>, id: TaskId, restored: Restored, ticks: i64) -> Self {
-        let Restored { mut checkpoint, stores, local, log_end } = restored;
+    pub fn new(pipeline: &'p Pipeline<'p>, id: TaskId, restored: Restored<'p>, ticks: i64) -> Self {
+        let Restored { mut checkpoint, stores, local, log_end, resend } = restored;
         let (plan, sinks) = (pipeline.plan, pipeline.outside_sinks(id.stage));
         checkpoint.open.clone_from(&plan.manifest.stages[&plan.stages[id.stage].name].staging);
         checkpoint.epoch += u64::from(!sinks.is_empty());
-        let next_to_copy = checkpoint.copied.filter(|_| Tables::sources(plan).any(|source| source == id.stage));
+        let next_to_copy = checkpoint.copied.filter(|_| Tables::is_table(plan, id.stage));
         let engine = Task::new(plan, &pipeline.layout, id, &checkpoint.progress, stores);
         let idleness = plan.timelines_in(id.stage).map(|timeline| Idleness::new(timeline, engine.records(timeline), ticks));
         let mut task = Self {
@@ -87,6 +92,8 @@ impl<'p> ActiveTask<'p> {
             checkpoint,
             alignment: pipeline.is_source(id).then(|| WatermarkAlignment::new(&pipeline.layout.sizes)),
             input: Input { end: i64::MAX, next_to_copy, ..Input::default() },
+            barrier: TableBarrier::new(plan, id),
+            resend,
             local,
             state_end: log_end,
         };
@@ -132,6 +139,7 @@ impl<'p> ActiveTask<'p> {
         self.catch_up_after_edit();
         // Dead letters come first, since newer records would make more of them late.
         self.input.is_wanted = !self.engine.is_stopped() && !self.engine.is_blocked() && !self.is_replaying(directives);
+        self.input.is_wanted &= directives.tables.is_current || !self.pipeline.needs_loaded_tables(self.id.stage);
         if self.pipeline.is_source(self.id) {
             let end = directives.run.as_ref().map_or(i64::MAX, |run| run.end_of(self.pipeline.plan, self.id));
             // The task has dropped any messages past the old end, so the fetcher must go back for them.
@@ -139,7 +147,7 @@ impl<'p> ActiveTask<'p> {
                 self.set_fetching(false, fetcher)?;
             }
             let is_over = self.is_at_end() || self.engine.watermark() == Watermark::END;
-            self.input.is_wanted &= directives.halted.is_none() && (!is_over || self.has_rows_to_copy());
+            self.input.is_wanted &= directives.halted.is_none() && (!is_over || self.must_reread());
         }
         Ok(())
     }
@@ -163,14 +171,25 @@ impl<'p> ActiveTask<'p> {
         self.input.next_to_copy.is_some_and(|offset| offset < self.engine.next().offset)
     }
 
+    fn must_reread(&self) -> bool {
+        self.has_rows_to_copy() || self.resend.next().is_some()
+    }
+
+    /// What the task reads, or last read.
+    pub fn feed(&self) -> Feed {
+        self.input.fetched.unwrap_or(Feed::Input(self.id))
+    }
+
     pub fn set_fetching(&mut self, fetching: bool, fetcher: &mut impl Fetcher) -> Result<(), Fault> {
-        let offset = self.engine.next().offset.min(self.input.next_to_copy.unwrap_or(i64::MAX));
-        match (self.input.is_fetched, fetching) {
-            (false, true) => fetcher.start(Feed::Input(self.id), offset)?,
-            (true, false) => fetcher.stop(Feed::Input(self.id)),
-            _ => {}
+        let offset = self.input.next_to_copy.into_iter().chain(self.resend.next()).fold(self.engine.next().offset, i64::min);
+        let (feed, offset) = self.resend.copy_feed().unwrap_or((Feed::Input(self.id), offset));
+        if let Some(fetched) = self.input.fetched.take_if(|fetched| !fetching || *fetched != feed) {
+            fetcher.stop(fetched);
         }
-        self.input.is_fetched = fetching;
+        if fetching && self.input.fetched.is_none() {
+            fetcher.start(feed, offset)?;
+            self.input.fetched = Some(feed);
+        }
         Ok(())
     }
 
@@ -178,11 +197,19 @@ impl<'p> ActiveTask<'p> {
     #[inline]
     pub fn is_moved_by(&self, event: &Event<'_>) -> bool {
         let &Event::End(offset) = event else { return true };
-        offset.min(self.input.end) > self.engine.next().offset || self.input.next_to_copy.is_some_and(|at| offset > at)
+        offset.min(self.input.end) > self.engine.next().offset || self.input.next_to_copy.is_some_and(|at| offset > at) || self.resend.next().is_some()
     }
 
     #[inline]
-    pub fn take(&mut self, event: Event<'_>, env: &mut Env) -> Progress {
+    pub fn take(&mut self, feed: Feed, event: Event<'_>, env: &mut Env) -> Progress {
+        if let Feed::TableCopy(_) = feed {
+            return Progress::new(self.resend.take_from_copy(event, &mut self.engine, env), &env.batch);
+        }
+        if self.resend.next().is_some()
+            && let Err(schema) = self.resend.take_from_topic(event, &mut self.engine, env)
+        {
+            return Progress::NeedsSchema(schema);
+        }
         if let Some(next_to_copy) = self.input.next_to_copy
             && let Err(schema) = self.copy_row(next_to_copy, event, env)
         {
@@ -236,11 +263,12 @@ impl<'p> ActiveTask<'p> {
     /// Moves the checkpoint up to now, and gives the writes that must go before it.
     pub fn take_checkpoint(&mut self, last_read: Option<LastRead>) -> Result<StateWrites, Fault> {
         // No record may lie between `last_read` and the next offset, or it would be taken for a sign of truncation.
-        if !self.has_rows_to_copy() {
+        if !self.must_reread() {
             let next = self.engine.next().offset;
             self.checkpoint.last_read = last_read.map(|last| LastRead { end: last.end.min(next), ..last });
         }
         let (checkpoint, mut segments) = (&mut self.checkpoint, Vec::new());
+        checkpoint.lookups.clone_from(self.resend.cursors());
         checkpoint.copied = self.input.next_to_copy.or(checkpoint.copied);
         for (name, store) in self.engine.stores() {
             let chain = &mut checkpoint.stores.get_mut(name).expect("a restore adds every store").chain;
@@ -268,7 +296,9 @@ impl<'p> ActiveTask<'p> {
             state_end: self.state_end + writes.offsets(),
             idle: !timelines.is_empty() && timelines.values().all(|note| note.idle),
             timelines,
-            behind: !is_running || self.engine.is_behind() || self.engine.is_paused || self.has_rows_to_copy(),
+            behind: !is_running || self.engine.is_behind() || self.engine.is_paused || self.must_reread(),
+            lookups: self.resend.next().map_or(table_resend::digest(self.pipeline.plan, self.id.stage), |_| 0),
+            waiting: self.engine.waiting(),
             holding: !self.checkpoint.handles.is_empty(),
             replayed: self.checkpoint.replayed.served,
             copied: self.input.next_to_copy.is_some() && !self.has_rows_to_copy(),

@@ -49,7 +49,7 @@ impl<'p> TaskSet<'p> {
             match std::mem::replace(state, Assigned) {
                 Assigned => {}
                 Restoring(_) => fetcher.stop(Feed::State(id)),
-                Claiming(_) | Ready(_) | Running(_) => fetcher.stop(Feed::Input(id)),
+                Claiming(task) | Ready(task) | Running(task) => fetcher.stop(task.feed()),
             }
         }
     }

@@ -23,6 +23,7 @@ use super::membership::{Membership, SinkWait};
 use super::ports::{Fetcher, Group, TxnProducer};
 use super::sink::{KeepAlive, Refusal, Sink};
 use super::status::Call;
+use super::tables;
 use super::task::{ActiveTask, StateWrites};
 use super::tasks::TaskSet;
 use super::write_order::{self, Parents};
@@ -335,9 +336,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
             blocks.cx().shared.log_notices(&std::mem::take(&mut open.env.batch.notices));
         }
         tasks.active_mut().try_for_each(ActiveTask::check_stores)?;
-        if let Some(why) = open.table_damage() {
-            return Err(Fault::Abort(format!("a lookup table is loaded again: {why}")));
-        }
+        tables::check(blocks.cx(), open)?;
         match open.env.batch.stop.take() {
             None => Ok(()),
             Some(Stop::Malformed(why)) => Err(Fault::unfit(why)),
@@ -355,6 +354,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
         work.blocks.note_abort();
         work.local_shuffle = LocalShuffle::default();
         work.open.reset();
+        work.open.env.tables = Tables::default();
         work.awaited_schema = None;
         if self.is_in_transaction() {
             self.producer_state = ProducerState::Abandoned;
@@ -484,14 +484,9 @@ impl Open {
         self.env.now = now;
     }
 
-    /// The lookup tables and the schemas. They are no part of any transaction, and outlive an abort.
+    /// The lookup tables and the schemas. They are no part of any transaction.
     #[inline]
     pub fn caches(&mut self) -> (&mut Tables, &mut Schemas) {
         (&mut self.env.tables, &mut self.env.schemas)
-    }
-
-    /// Why some rows of a lookup table could not be read from disk. Lookups took those rows for absent.
-    pub fn table_damage(&mut self) -> Option<String> {
-        self.env.tables.stores().find_map(|store| store.damage().map(ToString::to_string))
     }
 }

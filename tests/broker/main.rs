@@ -14,6 +14,7 @@ mod expressions;
 mod formats;
 mod kit_self_test;
 mod limits;
+mod lookups;
 mod manual;
 mod operating;
 mod records;

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::fake::cache::FakeCache;
-use super::thread::Thread;
+use super::thread::{Thread, Work};
 use super::world::Scene;
+use semel::engine::Tables;
 use semel::engine::batch::Topic;
 use semel::worker::SharedState;
 use semel::worker::checkpoint::OffsetMetadata;
@@ -33,9 +34,10 @@ impl Process {
 
     pub fn start(&mut self, scene: &Rc<Scene>) {
         (self.shared, self.finish) = Default::default();
-        let names = (0..self.workers).map(|worker| format!("{}.{worker}", self.instance));
-        self.threads =
-            names.map(|name| Thread::spawn(name, scene.clone(), self.cache.clone(), self.shared.clone())).collect();
+        let workers = (0..self.workers).map(|worker| (format!("{}.{worker}", self.instance), Work::Tasks));
+        let loader = Tables::sources(&scene.plan).next().map(|_| (format!("{}.tables", self.instance), Work::Tables));
+        let spawn = |(name, work)| Thread::spawn(name, work, scene.clone(), self.cache.clone(), self.shared.clone());
+        self.threads = workers.chain(loader).map(spawn).collect();
     }
 
     /// Tells the workers where every task stands, and says whether the process would now exit.

@@ -10,7 +10,8 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::direct::NOW;
 use super::fake::cache::FakeCache;
-use super::fake::client::connect;
+use super::fake::client::{Client, connect};
+use super::fake::fetcher::FakeFetcher;
 use super::fake::sink::FakeSink;
 use super::fake::{Point, Scheduler};
 use super::faults::Injection;
@@ -21,7 +22,7 @@ use semel::model::event_time::WallTime;
 use semel::sinks::Outside;
 use semel::worker::ports::{Clock, TxnProducer};
 use semel::worker::sink::Sink;
-use semel::worker::{Parts, Pipeline, SharedState, Worker};
+use semel::worker::{Parts, Pipeline, SharedState, TableLoader, Worker};
 
 /// Why a worker has stopped running for now.
 pub enum Pause {
@@ -31,6 +32,11 @@ pub enum Pause {
 
 thread_local! {
     static SPARE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+}
+
+pub enum Work {
+    Tasks,
+    Tables,
 }
 
 pub struct Thread {
@@ -79,11 +85,15 @@ impl Clock for WorkerScheduler<'_> {
 }
 
 impl Thread {
-    pub fn spawn(name: String, scene: Rc<Scene>, cache: FakeCache, shared: Arc<SharedState>) -> Self {
+    pub fn spawn(name: String, work: Work, scene: Rc<Scene>, cache: FakeCache, shared: Arc<SharedState>) -> Self {
         let stack = SPARE_STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| DefaultStack::new(2 << 20).unwrap());
         let own_name = name.clone();
         let run = move |yielder: &Yielder<(), Pause>, ()| {
-            work(&WorkerScheduler { name: &own_name, scene: &scene, yielder }, &cache, &shared)
+            let scheduler = WorkerScheduler { name: &own_name, scene: &scene, yielder };
+            match work {
+                Work::Tasks => run_worker(&scheduler, &cache, &shared),
+                Work::Tables => load_tables(&scheduler, &cache, &shared),
+            }
         };
         Self { name, wakes_at: 0, coroutine: Some(Coroutine::with_stack(stack, run)) }
     }
@@ -105,7 +115,16 @@ impl Drop for Thread {
     }
 }
 
-fn work(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, shared: &SharedState) {
+fn load_tables(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, shared: &SharedState) {
+    let WorkerScheduler { name, scene, .. } = *scheduler;
+    let pipeline = &Pipeline { plan: &scene.plan, layout: scene.layout.clone(), control: scene.control.clone() };
+    let (memory, tombstone_lives) = (scene.memory, BTreeMap::new());
+    let loader = TableLoader { pipeline, registry: None, cache, clock: scheduler, shared, memory, tombstone_lives };
+    let mut fetcher = FakeFetcher::new(Client::new(&scene.plan, &scene.broker, scheduler, name));
+    loader.run(&mut fetcher).unwrap_or_else(|failure| panic!("{name} gave up: {failure}"));
+}
+
+fn run_worker(scheduler: &WorkerScheduler<'_>, cache: &FakeCache, shared: &SharedState) {
     let WorkerScheduler { name, scene, .. } = *scheduler;
     let pipeline = Pipeline { plan: &scene.plan, layout: scene.layout.clone(), control: scene.control.clone() };
     let outside = Outside::new(&scene.plan, scene.control.life());

@@ -1,5 +1,6 @@
 //! Assesses a pipeline's safety, progress and output, each as a list of findings.
 
+mod lookups;
 mod output;
 mod progress;
 mod safety;

@@ -44,6 +44,7 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
             found.add(Level::Warning, "quiet_source", "Waiting for a quiet source", wait.message);
         }
     }
+    super::lookups::find(plan, facts, snapshot, found);
     let is_only_branch = written == 0 && plan.sinks.len() == 1;
     for component in &snapshot.components {
         for notice in &component.notices {

@@ -1,52 +1,118 @@
-//! `lookup`: each record with the newest row of a table.
+//! `lookup`: each record with a row of a table, as of the record's event time or the latest.
 
-pub mod operator;
+mod history;
+pub mod key;
+mod keyed;
+pub mod latest;
+mod queue;
 
-use super::operator::{Context, StepOperator};
-use super::spec::{Produces, Properties, StepSpec, StepType, TimeUse, Timing, spares};
+use super::operator::{Context, StepError, StepOperator};
+use super::result::{edit, json_of};
+use super::spec::{LateKey, Produces, Properties, State, StepSpec, StepType, TimeUse, Timing, list, spares};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, link, optional, required};
-use crate::config::{FieldPath, KnownFields, Port};
+use crate::config::{FieldPath, Item, KnownFields, Port, Table};
 use crate::expr::Expr;
+use crate::format::edit::Edits;
+use crate::model::record::{Format, Record};
 
 pub const TYPE: StepType = StepType {
     name: "lookup",
-    keys: &Keys { title: "a lookup step", parts: &[TypeKey::ROWS, InputKey::ROWS, LookupKeys::ROWS] },
-    read: |table| {
-        let keys = LookupKeys::read(table);
-        Some(Box::new(Lookup { table_key: keys.table_key?, on: keys.on?, into: keys.r#as? }))
-    },
+    keys: &Keys { title: "a lookup step", parts: &[TypeKey::ROWS, InputKey::ROWS, LookupKeys::ROWS, LateKey::ROWS] },
+    read,
 };
 
 keys! {
     struct LookupKeys {
-        /// The source that holds the rows. The newest row for a key wins, and a tombstone deletes it.
-        _table: String = link(Port::Table),
+        /// The source that holds the rows. A tombstone ends a row.
+        table: String = link(Port::Table),
         /// An expression over a row. Set it for `semel try`, whose lines have no key. It should not change for a Kafka
-        /// key: the row stays under its old value too, until the topic is compacted and read again.
+        /// key, since the row stays under its old value too.
         table_key: Option<Expr> = optional("the row's Kafka key", |item| item.expression()).over(Port::Table),
         /// An expression over the record, to match with `table_key`.
         on: Expr = required("\"customer_id\"", |item| item.expression()),
         /// The field that gets the row, or null if there is none.
         r#as: FieldPath = required("\"customer\"", |item| item.field_path()),
+        /// `"event_time"`: a record meets the newest row at or before its own event time. `"latest"`: it meets the
+        /// newest row that has been read. See [Lookups](time.md#lookups).
+        as_of: Option<AsOf> = optional("`\"event_time\"` if the table's source sets `event_time`, or else `\"latest\"`", as_of),
+        /// As of event time: how long a row is kept after the next one has replaced it. A record that is further than
+        /// this behind the watermark is late.
+        retention: Option<i64> = optional("for ever", |item| item.duration()),
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AsOf {
+    EventTime,
+    Latest,
+}
+
+fn as_of(item: &Item<'_>) -> Option<AsOf> {
+    item.keyword("value", &[("event_time", AsOf::EventTime), ("latest", AsOf::Latest)])
+}
+
 pub struct Lookup {
+    table: String,
     /// `None` takes the row's Kafka key.
     pub table_key: Option<Expr>,
-    pub on: Expr,
-    pub into: FieldPath,
+    on: Expr,
+    into: FieldPath,
+    /// `None` until the table is known, if the file leaves it to that.
+    as_of: Option<AsOf>,
+    retention: Option<i64>,
+    /// That of the table's Kafka keys.
+    key_format: Format,
+}
+
+fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
+    let keys = LookupKeys::read(table);
+    if let Some(item) = table.get("late").filter(|_| !table.mentions("retention")) {
+        item.error("no record is ever late for a lookup without retention", "remove this key, or add retention");
+    }
+    Some(Box::new(Lookup {
+        table: keys.table?,
+        table_key: keys.table_key?,
+        on: keys.on?,
+        into: keys.r#as?,
+        as_of: keys.as_of?,
+        retention: keys.retention?,
+        key_format: Format::Text,
+    }))
+}
+
+impl Lookup {
+    /// Settles what the file leaves to the table's source.
+    pub fn set_table(&mut self, has_event_time: bool, key_format: Format) {
+        self.as_of.get_or_insert(if has_event_time { AsOf::EventTime } else { AsOf::Latest });
+        self.key_format = key_format;
+    }
+
+    /// Whether its rows are state of its own tasks. If not, each process loads the table whole.
+    pub fn is_keyed(&self) -> bool {
+        self.as_of == Some(AsOf::EventTime)
+    }
+
+    pub fn has_retention(&self) -> bool {
+        self.retention.is_some()
+    }
+
+    /// All that decides which rows it has under which keys, beside what its table holds.
+    pub fn fingerprint(&self) -> String {
+        let key_format = if self.table_key.is_none() && self.key_format == Format::Json { "; JSON keys" } else { "" };
+        format!("lookup; table {}; table_key {}{key_format}", self.table, list(&self.table_key))
+    }
 }
 
 impl StepSpec for Lookup {
     fn properties(&self) -> Properties {
+        let state = State { key_settings: &["on"], keyed_by: Vec::new(), fingerprint: self.fingerprint() };
         Properties {
-            state: None,
+            state: self.is_keyed().then_some(state),
             produces: Produces::OneForEach,
             revisions: None,
             aggregates: false,
-            event_time: TimeUse::Ignored,
-            depends_on: Timing::Table,
+            event_time: if self.has_retention() { TimeUse::JudgesLateness } else { TimeUse::Ignored },
+            depends_on: if self.is_keyed() { Timing::LateRows } else { Timing::Table },
             passes_tombstones: false,
         }
     }
@@ -61,6 +127,32 @@ impl StepSpec for Lookup {
     }
 
     fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
-        StepOperator::Transform(Box::new(operator::LookupOperator::new(context, self)))
+        if self.is_keyed() {
+            StepOperator::Keyed(Box::new(keyed::LookupPreShuffle::new(self)), Box::new(keyed::LookupOperator::new(self)))
+        } else {
+            StepOperator::Transform(Box::new(latest::LatestLookup::new(context.id, self)))
+        }
+    }
+}
+
+/// Puts a row into a record.
+struct Inserter {
+    edits: Edits,
+    wrapped: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl Inserter {
+    fn new(plan: &Lookup) -> Self {
+        let mut edits = Edits::default();
+        edits.set(&plan.into, 0);
+        Self { edits, wrapped: Vec::new(), value: Vec::new() }
+    }
+
+    /// Gives the record's new value.
+    fn insert(&mut self, record: &Record<'_>, row: Option<&[u8]>) -> Result<&[u8], StepError> {
+        let row = row.unwrap_or(b"null");
+        edit(&self.edits, json_of(record, &mut self.wrapped), row, &[row.len()], &mut self.value)?;
+        Ok(&self.value)
     }
 }

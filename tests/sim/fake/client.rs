@@ -39,8 +39,7 @@ pub fn connect<'a>(
     scheduler: &'a dyn Scheduler,
     name: &str,
 ) -> FakeClients<'a> {
-    let (bug, (bases, marks)) = (broker.borrow().bug, Default::default());
-    let client = Rc::new(Client { plan, broker, scheduler, name: name.into(), bug, bases, marks });
+    let client = Client::new(plan, broker, scheduler, name);
     Clients {
         group: FakeMember::join(client.clone()),
         fetcher: FakeFetcher::new(client.clone()),
@@ -54,6 +53,11 @@ pub fn mark(checkpoint: Option<&[u8]>, bug: Option<Bug>) -> Option<(u64, i64)> {
 }
 
 impl<'a> Client<'a> {
+    pub fn new(plan: &'a Plan, broker: &'a RefCell<Broker>, scheduler: &'a dyn Scheduler, name: &str) -> Rc<Self> {
+        let (bug, (bases, marks)) = (broker.borrow().bug, Default::default());
+        Rc::new(Client { plan, broker, scheduler, name: name.into(), bug, bases, marks })
+    }
+
     pub fn broker(&self) -> RefMut<'a, Broker> {
         self.broker.borrow_mut()
     }
