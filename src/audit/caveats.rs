@@ -44,7 +44,9 @@ impl Evidence<'_> {
             caveats.loose.get_or_insert("too many ids have unlike copies in several partitions".into());
         }
         if let Some(step) = target.flow.components.iter().find(|step| self.cuts.after.counts(step).late_rows > 0) {
-            caveats.loose.get_or_insert(format!("rows of the table of {step} came after records that should have met them"));
+            caveats
+                .loose
+                .get_or_insert(format!("rows of the table of {step} came after records that should have met them"));
         }
         let names = target.sinks.iter().map(|&sink| &*plan.sinks[sink].name);
         let names: Vec<_> = names.chain(target.component.map(|_| DEAD_LETTERS)).collect();

@@ -148,7 +148,11 @@ impl<'a> Cuts<'a> {
                 // Group offsets expire, and checkpoints do not.
                 let noted = committed.and_then(|committed| Some((committed.offset, OffsetMetadata::of(&committed)?)));
                 let (next, note) = noted.unwrap_or((stood[at].0, OffsetMetadata::new(stood[at].1)));
-                let goal = if next < goals[at] { note.waiting.received } else { *received[at].get_or_insert(note.waiting.received) };
+                let goal = if next < goals[at] {
+                    note.waiting.received
+                } else {
+                    *received[at].get_or_insert(note.waiting.received)
+                };
                 let has_work = note.behind || note.waiting.answered < goal;
                 if has_work || note.watermark < stood[at].1 || next < goals[at] {
                     is_behind |= has_work || note.watermark < stood[at].1 || stage < plan.sources.len();

@@ -170,7 +170,11 @@ impl Recompute<'_> {
         });
         let mut unweighed = 0;
         topics::read(self.cluster, ranges.collect(), |index, row| {
-            while let Err(schema) = offline.tasks.get_mut(&tasks[index]).expect("a task of this layout").resend_row(row, |_| true, &mut offline.env) {
+            while let Err(schema) = offline.tasks.get_mut(&tasks[index]).expect("a task of this layout").resend_row(
+                row,
+                |_| true,
+                &mut offline.env,
+            ) {
                 self.fetch_schema(schema, offline)?;
             }
             unweighed += row.size() + 64;

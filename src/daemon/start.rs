@@ -170,7 +170,12 @@ pub fn prepare<'p>(cluster: &Cluster<'p>) -> Result<PreparedPipeline<'p>, Fault>
     })?;
     let lives = plan.sources.iter().map(|source| found.topics.get(&source.topic)?.tombstone_life());
     let tombstone_lives = lives.enumerate().filter_map(|(source, life)| Some((source, life?))).collect();
-    Ok(PreparedPipeline { limits: found.limits(plan), findings, tombstone_lives, pipeline: Pipeline { plan, layout, control } })
+    Ok(PreparedPipeline {
+        limits: found.limits(plan),
+        findings,
+        tombstone_lives,
+        pipeline: Pipeline { plan, layout, control },
+    })
 }
 
 /// Gives a dead-letter topic that semel 0.1 created the settings of a new one, where the cluster allows that.

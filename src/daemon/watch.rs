@@ -91,7 +91,8 @@ impl<'a> Watcher<'a> {
     pub fn run(mut self) -> StopReason {
         let Daemon { shutdown, clock, plan, .. } = self.daemon;
         // The records of a keyed lookup wait for a snapshot, so a request for one must be seen soon.
-        let longest_sleep = if plan.stages.iter().all(|stage| stage.table_upstream.is_empty()) { 4 * TICK } else { TICK };
+        let longest_sleep =
+            if plan.stages.iter().all(|stage| stage.table_upstream.is_empty()) { 4 * TICK } else { TICK };
         while !shutdown.has_begun() {
             match self.poll() {
                 Ok(Some(reason)) => return reason,

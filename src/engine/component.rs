@@ -52,7 +52,8 @@ impl Component<'_> {
         let out_of_orderness = self.time.map_or(0, |time| time.out_of_orderness);
         if assigned.assumed_utc && !std::mem::replace(&mut self.has_assumed_utc, true) {
             let kind = if self.index == 0 { "source" } else { "step" };
-            let text = format!("{kind} {} has times with no offset, read as UTC; set `time_zone` to be sure", self.name);
+            let text =
+                format!("{kind} {} has times with no offset, read as UTC; set `time_zone` to be sure", self.name);
             self.notify(Notice::Text(text), env);
         }
         self.marks.note(assigned, out_of_orderness, self.plan.sources[self.task.stage].cap_watermark);

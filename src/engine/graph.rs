@@ -79,7 +79,8 @@ impl<'p> Graph<'p> {
                 Role::Sink(id) | Role::Enqueue(id, _) | Role::Deliver(id) => (&plan.sinks[id].name, false),
             };
             let component_id = plan.component(edges.role);
-            let (counts, time) = (progress.counts.get(&component_id).copied().unwrap_or_default(), plan.time_assigner(edges.role));
+            let (counts, time) =
+                (progress.counts.get(&component_id).copied().unwrap_or_default(), plan.time_assigner(edges.role));
             let mut marks = progress.marks.get(&component_id).copied().unwrap_or_default();
             if time.is_some() && !progress.marks.contains_key(&component_id) {
                 marks = Marks::starting_at(progress.watermark, counts.out > 0);
@@ -99,7 +100,8 @@ impl<'p> Graph<'p> {
                 marks,
                 has_assumed_utc: false,
                 drop_late,
-                readers_read_fields: time.is_some() || edges.out.iter().any(|edge| reads_fields(plan, stage.nodes[edge.to].role)),
+                readers_read_fields: time.is_some()
+                    || edges.out.iter().any(|edge| reads_fields(plan, stage.nodes[edge.to].role)),
                 slots: Default::default(),
             };
             let passes_tombstones =
@@ -170,7 +172,9 @@ impl<'p> Graph<'p> {
                 .map(|&(from, late)| if late { before[from].late_watermark() } else { before[from].output_watermark });
             let (node, rest) = rest.split_first_mut().expect("the stage has this node");
             if commit && index > 0 {
-                node.take_release(common_release(self.inputs[index].iter().map(|&(from, late)| before[from].gives(late))));
+                node.take_release(common_release(
+                    self.inputs[index].iter().map(|&(from, late)| before[from].gives(late)),
+                ));
             }
             node.advance(fed.min().unwrap_or(watermark), commit, rest, env);
         }

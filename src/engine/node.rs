@@ -23,11 +23,11 @@ use crate::plan::{Carries, Edge, Role, Side, StepId};
 use crate::state::Store;
 use crate::steps::change::ChangeWriter;
 use crate::steps::event_time::TimeAssigner;
-use crate::steps::spec::Produces;
 use crate::steps::lookup::latest::Table;
 use crate::steps::operator::{
     KeyedOperator, Mismatch, Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform,
 };
+use crate::steps::spec::Produces;
 
 /// A step inspects the first thousand records that a task gives it after a restore, and then one in this many. It is
 /// a prime, so that the sample does not fall in step with a pattern in the input.
@@ -232,7 +232,8 @@ impl<'p> Node<'p> {
             self.inspect(Side::Right, row, later, env);
         }
         let Operator::Send { pre_shuffle, sender } = &mut self.operator else { unreachable!("rows are shuffled") };
-        if let Err(error) = pre_shuffle.take(Side::Right, row, &mut sender.writer(self.input_watermark, &mut env.batch)) {
+        if let Err(error) = pre_shuffle.take(Side::Right, row, &mut sender.writer(self.input_watermark, &mut env.batch))
+        {
             self.component.counts.taken += 1;
             self.handle_error(Side::Right, row, error, later, env);
         }
@@ -241,7 +242,8 @@ impl<'p> Node<'p> {
     #[cold]
     fn inspect(&mut self, side: Side, row: Row<'_>, later: &mut [Node<'p>], env: &mut Env) {
         self.samples += 1;
-        self.next_sample = self.component.counts.taken + if self.samples < FIRST_SAMPLES { 0 } else { SAMPLE_INTERVAL - 1 };
+        self.next_sample =
+            self.component.counts.taken + if self.samples < FIRST_SAMPLES { 0 } else { SAMPLE_INTERVAL - 1 };
         let notices = match &self.operator {
             _ if row.record.value.is_none() => return,
             Operator::Transform(step) => {
@@ -323,7 +325,11 @@ impl<'p> Node<'p> {
             Operator::Send { pre_shuffle, sender } => {
                 release(&mut **pre_shuffle, commit, &mut sender.writer(watermark, &mut out.env.batch));
                 if commit {
-                    sender.release(if self.sorts || out.component.watermark_hold != Watermark::END { Watermark::NONE } else { released });
+                    sender.release(if self.sorts || out.component.watermark_hold != Watermark::END {
+                        Watermark::NONE
+                    } else {
+                        released
+                    });
                     sender.flush(&mut out.env.batch);
                 }
                 watermark
@@ -372,7 +378,10 @@ impl<'p> Node<'p> {
         let groups = matches!(edges.role, Role::Step(step) | Role::Receive(step) if !late && matches!(plan.steps[step].properties.produces, Produces::Groups(_)));
         let holds = *watermark_hold != Watermark::END
             || self.keyed().is_some_and(|keyed| groups || keyed.is_behind || keyed.operator.is_holding());
-        (if late { self.late_watermark() } else { self.output_watermark }, if holds { Watermark::NONE } else { marks.released })
+        (
+            if late { self.late_watermark() } else { self.output_watermark },
+            if holds { Watermark::NONE } else { marks.released },
+        )
     }
 
     /// No late record still to come from the node is behind this watermark.

@@ -24,13 +24,7 @@ pub struct ShuffleReceiver<'p> {
 }
 
 impl<'p> ShuffleReceiver<'p> {
-    pub fn new(
-        plan: &'p Plan,
-        layout: &Layout,
-        stage: StageId,
-        stored: &ResumePoint,
-        parts: Store,
-    ) -> Self {
+    pub fn new(plan: &'p Plan, layout: &Layout, stage: StageId, stored: &ResumePoint, parts: Store) -> Self {
         let senders = plan.stages[stage].upstream.iter().map(|&upstream| {
             let name = &*plan.stages[upstream].name;
             let mut watermarks = stored.upstream.get(name).cloned().unwrap_or_default();

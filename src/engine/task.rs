@@ -120,7 +120,12 @@ impl<'p> Task<'p> {
         let input = match plan.sources.get(id.stage) {
             Some(source) => {
                 // An edit may have removed a step's `event_time`. The steps after it must not see their watermark fall.
-                let is_timed = |name: &String| plan.stages[id.stage].nodes.iter().any(|node| plan.time_assigner(node.role).is_some() && plan.component(node.role) == *name);
+                let is_timed = |name: &String| {
+                    plan.stages[id.stage]
+                        .nodes
+                        .iter()
+                        .any(|node| plan.time_assigner(node.role).is_some() && plan.component(node.role) == *name)
+                };
                 let removed = progress.marks.iter().filter(|(name, _)| !is_timed(name));
                 watermark = removed.map(|(_, marks)| marks.watermark).fold(watermark, Ord::max);
                 let tables = tables::loaded_lookups(plan, id.stage).map(|(_, lookup)| lookup).collect();
@@ -575,7 +580,17 @@ impl<'p> Task<'p> {
             notices.add(&node.component.id, node.component.notices.iter().cloned());
         }
         let (next, watermark, catching_up) = (self.next, self.watermark, self.catching_up);
-        ResumePoint { next, watermark, upstream, upstream_releases, marks: self.graph.marks(), catching_up, counts, backlog: !self.backlog.queue.is_empty(), notices }
+        ResumePoint {
+            next,
+            watermark,
+            upstream,
+            upstream_releases,
+            marks: self.graph.marks(),
+            catching_up,
+            counts,
+            backlog: !self.backlog.queue.is_empty(),
+            notices,
+        }
     }
 
     pub fn stores(&mut self) -> impl Iterator<Item = (&'p str, &mut Store)> {

@@ -73,7 +73,15 @@ impl<'p> Offline<'p> {
             (id, task)
         };
         let tasks = layout.tasks().map(start).collect();
-        Self { plan, layout, tasks, env, shuffled: BTreeMap::new(), ended: BTreeSet::new(), has_whole_table: BTreeSet::new() }
+        Self {
+            plan,
+            layout,
+            tasks,
+            env,
+            shuffled: BTreeMap::new(),
+            ended: BTreeSet::new(),
+            has_whole_table: BTreeSet::new(),
+        }
     }
 
     /// Adds a row to the lookup tables that a source feeds. The source's own task must be fed it too.
@@ -147,7 +155,8 @@ impl<'p> Offline<'p> {
 
     fn settle_task(&mut self, id: TaskId, results: &mut dyn Results) -> Result<(), Failure> {
         let mut messages = self.shuffled.remove(&id).unwrap_or_default().into_iter();
-        let mut senders = self.plan.stages[id.stage].table_upstream.iter().flat_map(|&stage| self.layout.tasks_of(stage));
+        let mut senders =
+            self.plan.stages[id.stage].table_upstream.iter().flat_map(|&stage| self.layout.tasks_of(stage));
         let has_table = self.has_whole_table.contains(&id.stage) || senders.all(|sender| self.ended.contains(&sender));
         loop {
             let task = self.tasks.get_mut(&id).expect("a task of this layout");

@@ -28,8 +28,11 @@ impl Edit {
         let mut edit = Self { changes: changes(old, stored, new), ..Self::default() };
         for name in new.stages.keys().filter(|name| !old.stages.contains_key(*name)) {
             let key = format!("steps.{name}");
-            if old.components.get(&key).is_some_and(|was| was.contains_key("table") && !was.contains_key("as_of")) && changed_keys(old, new, &key).is_none() {
-                edit.changes.push(format!("{key}: now looks rows up as of event time, since its table has `event_time`"));
+            if old.components.get(&key).is_some_and(|was| was.contains_key("table") && !was.contains_key("as_of"))
+                && changed_keys(old, new, &key).is_none()
+            {
+                edit.changes
+                    .push(format!("{key}: now looks rows up as of event time, since its table has `event_time`"));
                 edit.now_as_of.push(key);
             }
         }
@@ -88,7 +91,11 @@ impl Edit {
 
     /// The error for these reasons to refuse the edit.
     pub fn refuse(&self, reasons: &[String]) -> String {
-        let cause = |key| format!("{key} now looks rows up as of event time, which moves all that follows it behind a shuffle\n  fix: set as_of = \"latest\" on it, to go on as before");
+        let cause = |key| {
+            format!(
+                "{key} now looks rows up as of event time, which moves all that follows it behind a shuffle\n  fix: set as_of = \"latest\" on it, to go on as before"
+            )
+        };
         reasons.iter().cloned().chain(self.now_as_of.iter().map(cause)).collect::<Vec<_>>().join("\n")
     }
 

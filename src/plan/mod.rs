@@ -12,9 +12,9 @@ pub mod settings;
 pub mod sink;
 mod stages;
 pub mod step;
+mod tables;
 mod timelines;
 mod timing;
-mod tables;
 
 use crate::format::fields::Fields;
 pub use crate::logical::DEAD_LETTERS;

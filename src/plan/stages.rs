@@ -50,7 +50,8 @@ impl<'e> Cutter<'e> {
         };
         nodes.retain(|(stage, _)| upstream.contains(stage));
         let mut late = Stream { nodes: nodes.clone(), partitioned_by };
-        let is_preserved = |expr: &&Expr| step.spec.preserves(expr) && !(step.time.is_some() && expr.reads().event_time);
+        let is_preserved =
+            |expr: &&Expr| step.spec.preserves(expr) && !(step.time.is_some() && expr.reads().event_time);
         let out = if in_place {
             Stream { nodes, partitioned_by: partitioned_by.filter(is_preserved) }
         } else {
@@ -83,7 +84,14 @@ impl<'e> Cutter<'e> {
 
     fn add_stage(&mut self, name: &str, topic: String, upstream: Vec<StageId>, first: Role) {
         let state_topic = topics::state(self.pipeline, name);
-        self.stages.push(Stage { name: name.into(), topic, state_topic, upstream, table_upstream: Vec::new(), nodes: vec![node(first)] });
+        self.stages.push(Stage {
+            name: name.into(),
+            topic,
+            state_topic,
+            upstream,
+            table_upstream: Vec::new(),
+            nodes: vec![node(first)],
+        });
     }
 
     fn stages_of(&self, inputs: &[&Input]) -> Vec<StageId> {

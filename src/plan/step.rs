@@ -49,11 +49,6 @@ impl Step {
 impl Plan {
     pub fn operator(&self, id: StepId, salt: [u64; 2]) -> StepOperator<'_> {
         let Step { name, spec, .. } = &self.steps[id];
-        spec.build(&Context {
-            name,
-            id,
-            salt,
-            demand: self.steps[id].demand,
-        })
+        spec.build(&Context { name, id, salt, demand: self.steps[id].demand })
     }
 }

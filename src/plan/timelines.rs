@@ -70,7 +70,11 @@ impl Reach {
         let timeline = |origin @ &(source, step): &(SourceId, Option<StepId>)| Timeline {
             source,
             step,
-            node: plan.stages[source].nodes.iter().position(|node| Some(node.role) == step.map(Role::Step)).unwrap_or(0),
+            node: plan.stages[source]
+                .nodes
+                .iter()
+                .position(|node| Some(node.role) == step.map(Role::Step))
+                .unwrap_or(0),
             key: step.map_or("source".into(), |step| short_digest(&plan.steps[step].name)),
             feeds: stateful().filter(|&step| self.timelines[step].contains(origin)).collect(),
         };

@@ -92,7 +92,8 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
             let edges =
                 node.out.iter().map(|edge| (edge, "records")).chain(node.late.iter().map(|edge| (edge, "late")));
             let feeding = edges.filter(|(edge, _)| plan.component(stage.nodes[edge.to].role) == id);
-            let feeding = feeding.map(|(edge, carries)| (edge, if plan.carries_rows(stage, edge) { "table" } else { carries }));
+            let feeding =
+                feeding.map(|(edge, carries)| (edge, if plan.carries_rows(stage, edge) { "table" } else { carries }));
             inputs.extend(feeding.map(|(_, carries)| Input { from: plan.component(node.role), carries }));
         }
     }
@@ -103,7 +104,8 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
     for (checkpoint, _) in facts.tasks.values().filter_map(|task| task.checkpoint.as_ref()) {
         notices.merge(&checkpoint.progress.notices);
     }
-    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones, left_out, late_rows, before_first_row } = sum;
+    let Counts { taken, out, filtered, repeated, late, set_aside, tombstones, left_out, late_rows, before_first_row } =
+        sum;
     let rest = taken.saturating_sub(filtered + repeated + late + set_aside + tombstones);
     let (in_transit, merged) = if merges { (0, Some(rest)) } else { (rest.saturating_sub(out), None) };
     let own_stage = plan.stages.iter().position(|stage| plan.component(stage.nodes[0].role) == id);
@@ -140,7 +142,8 @@ fn step(plan: &Plan, facts: &Facts, id: StepId) -> Component {
     }
     if properties.state.is_none() {
         let own = plan.timelines.iter().filter(|timeline| timeline.step == Some(id));
-        let notes = own.flat_map(|timeline| facts.tasks_of(timeline.source).map(|(_, task)| task.timeline(plan, timeline)));
+        let notes =
+            own.flat_map(|timeline| facts.tasks_of(timeline.source).map(|(_, task)| task.timeline(plan, timeline)));
         step.watermark = notes.map(|note| note.marks.watermark).min().and_then(Time::of);
         return step;
     }

@@ -140,7 +140,10 @@ impl TaskFacts {
     pub fn timeline(&self, plan: &Plan, timeline: &Timeline) -> TimelineNote {
         let stored = || {
             let marks = self.checkpoint.as_ref()?.0.progress.marks.get(&plan.component(timeline.role()));
-            Some(TimelineNote { marks: marks.copied().unwrap_or(Marks::starting_at(self.watermark(), true)), idle: false })
+            Some(TimelineNote {
+                marks: marks.copied().unwrap_or(Marks::starting_at(self.watermark(), true)),
+                idle: false,
+            })
         };
         self.committed.as_ref().map(|(_, note)| note.timeline(timeline)).or_else(stored).unwrap_or_default()
     }

@@ -60,7 +60,8 @@ impl Holder {
             true => note.idle && marks.believed < marks.newest,
             false => waits::uncapped(plan, timeline, marks).zip(due).is_some_and(|(uncapped, due)| uncapped.0 >= due.0),
         };
-        let has_fast_clock = notes_of(timeline).any(|(id, _, other)| (id == task || note.idle) && is_capped(other.marks));
+        let has_fast_clock =
+            notes_of(timeline).any(|(id, _, other)| (id == task || note.idle) && is_capped(other.marks));
         let is_open = facts.input(plan, task).is_some_and(|partition| facts.open_for(plan, partition).is_some());
         let watermark = watermark_of(note.marks);
         let because = match facts.reading(plan, task) {

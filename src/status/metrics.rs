@@ -79,7 +79,8 @@ fn of_process(snapshot: &Snapshot, process: &Process) -> Vec<Metric> {
         ("set_aside", |counts| counts.set_aside),
         ("tombstone", |counts| counts.tombstones),
     ]);
-    let mismatches = counts(&[("late_row", |counts| counts.late_rows), ("before_first_row", |counts| counts.before_first_row)]);
+    let mismatches =
+        counts(&[("late_row", |counts| counts.late_rows), ("before_first_row", |counts| counts.before_first_row)]);
     let mismatches = mismatches.filter(|(_, count)| *count > 0.0);
     let tasks = || process.workers.iter().flat_map(|worker| &worker.tasks);
     let activities = ["starting", "restoring", "preparing", "working"].map(|activity| {

@@ -40,9 +40,13 @@ fn quiet_source(plan: &Plan, timeline: &Timeline, snapshot: &OffsetsSnapshot) ->
     let after = source.idle_after.filter(|_| !source.advance_when_idle && own.iter().all(|note| note.idle))?;
     let had_records = own.iter().filter(|note| note.marks.has_had_record());
     let watermark = had_records.map(|note| note.marks.watermark).max().filter(|&at| at != Watermark::END)?;
-    let has_gone_on = |other: &Timeline| snapshot.notes(other).any(|note| !note.idle || note.marks.watermark.behind(after) > watermark);
-    let is_left_behind = |step: StepId| plan.timelines_into(step).any(|other| !std::ptr::eq(other, timeline) && has_gone_on(other));
-    let cause = if timeline.feeds.iter().any(|&step| is_left_behind(step)) { Cause::QuietSource } else { Cause::QuietInput };
+    let has_gone_on = |other: &Timeline| {
+        snapshot.notes(other).any(|note| !note.idle || note.marks.watermark.behind(after) > watermark)
+    };
+    let is_left_behind =
+        |step: StepId| plan.timelines_into(step).any(|other| !std::ptr::eq(other, timeline) && has_gone_on(other));
+    let cause =
+        if timeline.feeds.iter().any(|&step| is_left_behind(step)) { Cause::QuietSource } else { Cause::QuietInput };
     let steps = waiting_steps(plan, timeline, |step, time| time != TimeUse::Sorts || is_left_behind(step))?;
     let message = format!(
         "{} has had no record for {} or more, and holds back {steps} at {}, since its producer may be down. Its next \
@@ -60,7 +64,10 @@ fn quiet_partition(plan: &Plan, timeline: &Timeline, snapshot: &OffsetsSnapshot)
     let peers = plan.timelines.iter().filter(|other| other.meets(timeline)).flat_map(|other| snapshot.notes(other));
     let highest = peers.map(|note| note.marks.watermark).filter(|&at| at != Watermark::END).max()?;
     let is_behind = |task: &TaskId| snapshot.note(*task, timeline).marks.watermark < highest.behind(FAR_BEHIND);
-    let at_end = snapshot.tasks.iter().filter(|(task, offsets)| task.stage == timeline.source && offsets.has_reached(offsets.end));
+    let at_end = snapshot
+        .tasks
+        .iter()
+        .filter(|(task, offsets)| task.stage == timeline.source && offsets.has_reached(offsets.end));
     let task = at_end.map(|(&task, _)| task).find(is_behind)?;
     let message = format!(
         "Partition {} of {} is read to its end, and holds back {} until it gets a newer record. To let it follow the \
@@ -74,7 +81,9 @@ fn quiet_partition(plan: &Plan, timeline: &Timeline, snapshot: &OffsetsSnapshot)
 }
 
 fn fast_clock(plan: &Plan, timeline: &Timeline, snapshot: &OffsetsSnapshot) -> Option<Wait> {
-    let is_fast = |marks: &Marks| uncapped(plan, timeline, *marks).is_some_and(|at| at.behind(WallTime::TOLERANCE) > marks.watermark);
+    let is_fast = |marks: &Marks| {
+        uncapped(plan, timeline, *marks).is_some_and(|at| at.behind(WallTime::TOLERANCE) > marks.watermark)
+    };
     let newest = snapshot.notes(timeline).map(|note| note.marks).filter(is_fast).map(|marks| marks.newest).max()?;
     let message = format!(
         "{} has a record from a fast clock, with the event time {}. It counts, but its result in {} waits until records \
@@ -91,11 +100,14 @@ fn fast_clock(plan: &Plan, timeline: &Timeline, snapshot: &OffsetsSnapshot) -> O
 /// The names of those steps whose results wait for a timeline and that `are_meant`, if there are any.
 fn waiting_steps(plan: &Plan, timeline: &Timeline, are_meant: impl Fn(StepId, TimeUse) -> bool) -> Option<String> {
     let steps = timeline.feeds.iter().map(|&id| (id, &plan.steps[id]));
-    let waiting = steps.filter(|(id, step)| step.properties.event_time.waits() && are_meant(*id, step.properties.event_time));
+    let waiting =
+        steps.filter(|(id, step)| step.properties.event_time.waits() && are_meant(*id, step.properties.event_time));
     Some(list(waiting.map(|(_, step)| &step.name))).filter(|names| !names.is_empty())
 }
 
 fn name(plan: &Plan, timeline: &Timeline) -> String {
     let source = &plan.sources[timeline.source].name;
-    timeline.step.map_or(format!("Source {source}"), |step| format!("Step {} on source {source}", plan.steps[step].name))
+    timeline
+        .step
+        .map_or(format!("Source {source}"), |step| format!("Step {} on source {source}", plan.steps[step].name))
 }

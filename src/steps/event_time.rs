@@ -59,8 +59,8 @@ impl TimeKeys {
         let zone = self.zone();
         let parser = self.time_format.map(|format| TimeParser::new(format, zone));
         let is_time = |value: &Value<'_>| parser.as_ref().is_none_or(|parser| parser.parse(value).is_ok());
-        let event_time =
-            table.optional("event_time", |item| item.clone().over(port).expression_for("a time", "created_at", is_time));
+        let event_time = table
+            .optional("event_time", |item| item.clone().over(port).expression_for("a time", "created_at", is_time));
         Some(TimeAssigner {
             event_time: event_time?,
             parser: parser?,
@@ -106,7 +106,9 @@ impl TimeAssigner {
         let arrival = now.arrival_of(timestamp);
         if time.0 > arrival.plus(self.max_ahead).0 {
             let arrival = EventTime(arrival.0);
-            return Err(format!("the event time {time} is more than `max_ahead` past the record's arrival at {arrival}"));
+            return Err(format!(
+                "the event time {time} is more than `max_ahead` past the record's arrival at {arrival}"
+            ));
         }
         Ok(AssignedTime { time, arrival, assumed_utc: assumed_zone && !self.has_time_zone })
     }

@@ -159,7 +159,9 @@ impl OffsetMetadata {
         match self.timelines.get(&timeline.key) {
             Some(note) => *note,
             // 0.1 told only the source's watermark.
-            None if timeline.step.is_none() => TimelineNote { marks: Marks::starting_at(self.watermark, true), idle: self.idle },
+            None if timeline.step.is_none() => {
+                TimelineNote { marks: Marks::starting_at(self.watermark, true), idle: self.idle }
+            }
             None => TimelineNote::default(),
         }
     }

@@ -82,5 +82,8 @@ impl RunEndDetector {
 
 fn is_done(offsets: &TaskOffsets, target: i64, drain: bool) -> bool {
     let note = offsets.metadata();
-    offsets.has_reached(target) && !note.behind && note.waiting.count() == 0 && (!drain || note.watermark == Watermark::END)
+    offsets.has_reached(target)
+        && !note.behind
+        && note.waiting.count() == 0
+        && (!drain || note.watermark == Watermark::END)
 }

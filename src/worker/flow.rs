@@ -75,7 +75,8 @@ impl<'p> FlowControl<'p> {
         if !committer.is_in_transaction() {
             local_shuffle.refresh_ends(tasks, fetcher)?;
         }
-        let (awaited, pressure) = (local_shuffle.awaited_stage(tasks), TablePressure::new(self.cx.pipeline, directives));
+        let (awaited, pressure) =
+            (local_shuffle.awaited_stage(tasks), TablePressure::new(self.cx.pipeline, directives));
         for task in tasks.running_mut() {
             let is_paused = awaited.is_some_and(|stage| task.id().stage < stage)
                 || pressure.pauses(task.id(), task.alignment.as_ref().is_some_and(WatermarkAlignment::is_paused));
@@ -154,7 +155,11 @@ impl<'p> FlowControl<'p> {
                 let is_quiet = task.is_idle_in(timeline) || release::has_ended(plan, directives, id);
                 let raise = Raise {
                     watermark: if watermark > own.watermark { watermark } else { Watermark::NONE },
-                    released: if is_quiet && released > own.released.max(own.watermark) { released } else { Watermark::NONE },
+                    released: if is_quiet && released > own.released.max(own.watermark) {
+                        released
+                    } else {
+                        Watermark::NONE
+                    },
                 };
                 if raise != Raise::default() {
                     let Enlisted { task, env } = open.enlist(task);
@@ -170,7 +175,11 @@ impl<'p> FlowControl<'p> {
 
 /// Whether an added partition is past all its peers. If it seemed so too soon, its records would be combined, found
 /// late after the shuffle, and set aside without their values.
-fn has_caught_up(Pipeline { plan, layout, .. }: &Pipeline<'_>, task: &ActiveTask<'_>, snapshot: &OffsetsSnapshot) -> bool {
+fn has_caught_up(
+    Pipeline { plan, layout, .. }: &Pipeline<'_>,
+    task: &ActiveTask<'_>,
+    snapshot: &OffsetsSnapshot,
+) -> bool {
     let is_past_peers = |own: &Timeline| {
         plan.timelines.iter().filter(|other| other.meets(own)).all(|other| {
             let mut peers = layout.tasks_of(other.source).filter(|&peer| peer != task.id());

@@ -61,8 +61,7 @@ impl<'p> Input<'p> {
         if work.open.batch().is_full() || work.awaited_schema.is_some() {
             return Ok(());
         }
-        let (enough, mut loaded, mut untaken) =
-            (if singly { 1 } else { SEND_BYTES }, 0, None);
+        let (enough, mut loaded, mut untaken) = (if singly { 1 } else { SEND_BYTES }, 0, None);
         let outcome = fetcher.read(wait, |feed, event| {
             self.was_busy = true;
             let progress = self.give(feed, event, work, &mut loaded);
@@ -90,13 +89,7 @@ impl<'p> Input<'p> {
 
     /// Adds to `loaded` about how many bytes the event added to state that is being loaded.
     #[inline]
-    fn give(
-        &mut self,
-        feed: Feed,
-        event: Event<'_>,
-        work: &mut Workload<'p>,
-        loaded: &mut usize,
-    ) -> Progress {
+    fn give(&mut self, feed: Feed, event: Event<'_>, work: &mut Workload<'p>, loaded: &mut usize) -> Progress {
         match feed {
             Feed::Input(id) | Feed::TableCopy(id) => give_to_task(id, feed, event, work),
             Feed::State(id) => {

@@ -11,7 +11,9 @@ use crate::steps::spec::TimeUse;
 /// The release that each partition of a timeline is to give now. `Watermark::NONE` if none is due.
 pub fn due(plan: &Plan, layout: &Layout, directives: &Directives, timeline: &Timeline) -> Watermark {
     let of_step = |step: StepId| {
-        let mut partitions = plan.timelines_into(step).flat_map(|timeline| layout.tasks_of(timeline.source).map(move |task| (task, timeline)));
+        let mut partitions = plan
+            .timelines_into(step)
+            .flat_map(|timeline| layout.tasks_of(timeline.source).map(move |task| (task, timeline)));
         partitions.try_fold(Watermark::NONE, |newest, (task, timeline)| {
             let note = directives.snapshot.note(task, timeline);
             (note.idle || has_ended(plan, directives, task)).then(|| newest.max(note.marks.believed))
@@ -26,7 +28,10 @@ pub fn due(plan: &Plan, layout: &Layout, directives: &Directives, timeline: &Tim
 pub fn has_ended(plan: &Plan, directives: &Directives, task: TaskId) -> bool {
     let (Some(run), Some(offsets)) = (&directives.run, directives.snapshot.tasks.get(&task)) else { return false };
     offsets.committed.as_ref().is_some_and(|(next, note)| {
-        !run.drain && *next == run.end_of(plan, task) && !note.behind && !directives.replay.awaits(plan, task, note.replayed)
+        !run.drain
+            && *next == run.end_of(plan, task)
+            && !note.behind
+            && !directives.replay.awaits(plan, task, note.replayed)
     })
 }
 

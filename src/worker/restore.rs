@@ -324,7 +324,8 @@ impl<'p> Restore<'p> {
         // A leader epoch is of no use once its record has expired, or in a copy of the topic on another cluster.
         let is_same_topic = std::mem::replace(&mut checkpoint.topic_id, topic_id) == checkpoint.topic_id;
         checkpoint.last_read = checkpoint.last_read.filter(|last| is_same_topic && last.end >= input_start);
-        let (offsets, copy) = ((input_start, checkpoint.progress.next.offset), checkpoint.copied.map(|_| self.bounds[0]));
+        let (offsets, copy) =
+            ((input_start, checkpoint.progress.next.offset), checkpoint.copied.map(|_| self.bounds[0]));
         let resend = Resend::new(self.pipeline.plan, self.id, &checkpoint.lookups, offsets, copy);
         if Tables::is_table(self.pipeline.plan, self.id.stage) {
             checkpoint.copied = checkpoint.copied.max(Some(input_start));

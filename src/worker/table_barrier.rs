@@ -110,14 +110,16 @@ impl TableBarrier {
                 round.goals.extend(layout.tasks_of(stage).map(goal));
                 round.stages += 1;
             } else {
-                let senders = plan.stages[self.id.stage].table_upstream.iter().flat_map(|&stage| layout.tasks_of(stage));
+                let senders =
+                    plan.stages[self.id.stage].table_upstream.iter().flat_map(|&stage| layout.tasks_of(stage));
                 let senders = senders.map(|task| offsets(task).metadata().checkpoint).collect();
                 round.sent = Some((offsets(self.id).end, senders));
             }
         }
         // Senders that have committed nothing since the last round have sent nothing, however long the shuffle is.
-        let (_, senders) =
-            round.sent.take_if(|(end, senders)| *senders == self.senders || (task.next().offset >= *end && !task.is_blocked()))?;
+        let (_, senders) = round
+            .sent
+            .take_if(|(end, senders)| *senders == self.senders || (task.next().offset >= *end && !task.is_blocked()))?;
         (self.covered, self.senders, self.round) = (round.received, senders, None);
         Some(self.covered)
     }

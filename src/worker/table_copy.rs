@@ -80,7 +80,12 @@ impl CopyReader {
             return None;
         }
         let Some(value) = message.value else {
-            return Some(Record { key: Some(key.strip_prefix(BY_KEY)?), origin, timestamp: self.timestamp, ..Record::default() });
+            return Some(Record {
+                key: Some(key.strip_prefix(BY_KEY)?),
+                origin,
+                timestamp: self.timestamp,
+                ..Record::default()
+            });
         };
         let mut value = Reader(value.strip_prefix(&[VERSION])?);
         let (offset, length) = (value.int().ok()?, value.uint().ok()?);

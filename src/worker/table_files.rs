@@ -46,7 +46,10 @@ pub struct TableFiles<'p> {
 fn fingerprint(plan: &Plan) -> String {
     let mut text = env!("CARGO_PKG_VERSION").to_owned();
     for step in plan.steps.iter().filter(|step| !step.is_stateful()) {
-        let Some((source, lookup)) = step.table.map(|source| &plan.sources[source]).zip(step.downcast::<Lookup>()) else { continue };
+        let Some((source, lookup)) = step.table.map(|source| &plan.sources[source]).zip(step.downcast::<Lookup>())
+        else {
+            continue;
+        };
         let schemas = [&source.decoding, &source.key_decoding].map(|decoding| match decoding {
             Some(Decoding::Local { layout, .. }) => Some(layout),
             _ => None,
@@ -93,7 +96,12 @@ impl<'p> TableFiles<'p> {
 
     /// Saves the tables, and deletes the files that they no longer need. With no `partitions`, the next start must
     /// not go on from here, and nothing is saved.
-    pub fn save(&mut self, tables: &Tables, has_changed: bool, partitions: Option<BTreeMap<String, ReadTo>>) -> io::Result<()> {
+    pub fn save(
+        &mut self,
+        tables: &Tables,
+        has_changed: bool,
+        partitions: Option<BTreeMap<String, ReadTo>>,
+    ) -> io::Result<()> {
         if partitions.is_none() {
             self.hot.clear();
         } else if has_changed || self.hot.is_empty() {

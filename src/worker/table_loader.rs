@@ -61,7 +61,9 @@ impl TableLoader<'_> {
                 Err(Fault::Fatal(failure)) => return Err(failure),
                 Err(fault) => {
                     self.shared.update(|directives| directives.tables = LoadedTables::default());
-                    self.tasks().flat_map(|task| [Feed::Table(task), Feed::TableCopy(task)]).for_each(|feed| fetcher.stop(feed));
+                    self.tasks()
+                        .flat_map(|task| [Feed::Table(task), Feed::TableCopy(task)])
+                        .for_each(|feed| fetcher.stop(feed));
                     backoff.wait(&Fault::Retry(format!("a lookup table is loaded again: {fault}")));
                 }
             }
@@ -116,7 +118,8 @@ impl<'l, 'p> Load<'l, 'p> {
         let bounds = loader.bounds(Feed::Table, fetcher)?;
         let mut files = TableFiles::new(plan, loader.cache.open("lookup tables"));
         let saved = files.open(|read| {
-            may_reuse && bounds.iter().all(|(&task, &bounds)| loader.can_go_on(task, read.get(&task.name(plan)), bounds))
+            may_reuse
+                && bounds.iter().all(|(&task, &bounds)| loader.can_go_on(task, read.get(&task.name(plan)), bounds))
         });
         let saved = saved.inspect_err(|error| tracing::warn!("the lookup tables are rebuilt from Kafka: {error}"));
         let (tables, saved, copy_bounds) = match saved.ok().flatten() {
@@ -124,7 +127,11 @@ impl<'l, 'p> Load<'l, 'p> {
             None => {
                 let tables = files.wipe().map_err(|error| Fault::local(&error))?;
                 let has_expired = bounds.values().any(|bounds| bounds.start > 0);
-                (tables, BTreeMap::new(), if has_expired { loader.bounds(Feed::TableCopy, fetcher)? } else { BTreeMap::new() })
+                (
+                    tables,
+                    BTreeMap::new(),
+                    if has_expired { loader.bounds(Feed::TableCopy, fetcher)? } else { BTreeMap::new() },
+                )
             }
         };
         let (mut read, mut ends, mut copies) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
@@ -200,7 +207,8 @@ impl<'l, 'p> Load<'l, 'p> {
         for (task, copy) in self.copies.extract_if(.., |_, copy| copy.unread.start >= copy.unread.end) {
             fetcher.stop(Feed::TableCopy(task));
             // If the gap is real, the table's own task stops the pipeline.
-            let (checkpoint, topic_start) = (copy.checkpoint.and_then(|bytes| Checkpoint::decode(&bytes).ok()), self.read[&task].next);
+            let (checkpoint, topic_start) =
+                (copy.checkpoint.and_then(|bytes| Checkpoint::decode(&bytes).ok()), self.read[&task].next);
             if checkpoint.is_some_and(|checkpoint| checkpoint.progress.next.offset < topic_start) {
                 let task = task.name(self.loader.pipeline.plan);
                 return Err(Fault::Abort(format!("task {task} lost rows before it had copied them")));
@@ -269,7 +277,12 @@ impl<'l, 'p> Load<'l, 'p> {
     }
 
     /// Lookups wait meanwhile. After an outage of the registry, they also wait for the rows that came during it.
-    fn await_schema(&mut self, schema: MissingSchema, fetcher: &mut impl Fetcher, backoff: &mut Backoff<'_>) -> Result<(), Fault> {
+    fn await_schema(
+        &mut self,
+        schema: MissingSchema,
+        fetcher: &mut impl Fetcher,
+        backoff: &mut Backoff<'_>,
+    ) -> Result<(), Fault> {
         let TableLoader { shared, registry, .. } = self.loader;
         self.publish(false);
         while !shared.directives().stop {
@@ -279,7 +292,8 @@ impl<'l, 'p> Load<'l, 'p> {
                 Err(fault) => backoff.wait(&fault),
             }
         }
-        self.ends.extend(self.loader.bounds(Feed::Table, fetcher)?.into_iter().map(|(task, bounds)| (task, bounds.end)));
+        self.ends
+            .extend(self.loader.bounds(Feed::Table, fetcher)?.into_iter().map(|(task, bounds)| (task, bounds.end)));
         Ok(())
     }
 
@@ -308,7 +322,8 @@ impl<'l, 'p> Load<'l, 'p> {
         let room = self.loader.memory.saturating_sub(sum(Store::index_bytes)).max(self.loader.memory / 2);
         let largest = self.tables.iter().max_by_key(|table| table.read(Store::hot_bytes));
         let is_worth_spilling = |store: &Store| store.hot_bytes() > Store::default().hot_bytes();
-        let Some(largest) = largest.filter(|largest| sum(Store::hot_bytes) > room && largest.read(is_worth_spilling)) else {
+        let Some(largest) = largest.filter(|largest| sum(Store::hot_bytes) > room && largest.read(is_worth_spilling))
+        else {
             return Ok(());
         };
         let mut store = largest.lock();

@@ -33,7 +33,13 @@ pub struct Resend<'p> {
 
 impl<'p> Resend<'p> {
     /// `copy` is the state partition, if the task has ever copied rows to it.
-    pub fn new(plan: &'p Plan, id: TaskId, stored: &Cursors, (topic_start, next): (i64, i64), copy: Option<Bounds>) -> Self {
+    pub fn new(
+        plan: &'p Plan,
+        id: TaskId,
+        stored: &Cursors,
+        (topic_start, next): (i64, i64),
+        copy: Option<Bounds>,
+    ) -> Self {
         let cursor = |name: &String| (name.clone(), stored.get(name).copied().unwrap_or(Some(0)));
         let cursors = plan.keyed_lookups(id.stage).map(|step| cursor(&step.name)).collect();
         let mut resend = Self { plan, id, cursors, topic_start, copy: None };
@@ -66,7 +72,12 @@ impl<'p> Resend<'p> {
         }
     }
 
-    pub fn take_from_topic(&mut self, event: Event<'_>, task: &mut Task<'_>, env: &mut Env) -> Result<(), MissingSchema> {
+    pub fn take_from_topic(
+        &mut self,
+        event: Event<'_>,
+        task: &mut Task<'_>,
+        env: &mut Env,
+    ) -> Result<(), MissingSchema> {
         let sent = match event {
             Event::Message(row) if row.origin.offset < task.next().offset => {
                 send(&self.cursors, row, task, env)?;
@@ -79,7 +90,12 @@ impl<'p> Resend<'p> {
         Ok(())
     }
 
-    pub fn take_from_copy(&mut self, event: Event<'_>, task: &mut Task<'_>, env: &mut Env) -> Result<(), MissingSchema> {
+    pub fn take_from_copy(
+        &mut self,
+        event: Event<'_>,
+        task: &mut Task<'_>,
+        env: &mut Env,
+    ) -> Result<(), MissingSchema> {
         let Some((unread, reader)) = &mut self.copy else { return Ok(()) };
         unread.start = match event {
             Event::Message(message) => {

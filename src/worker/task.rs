@@ -82,7 +82,8 @@ impl<'p> ActiveTask<'p> {
         checkpoint.epoch += u64::from(!sinks.is_empty());
         let next_to_copy = checkpoint.copied.filter(|_| Tables::is_table(plan, id.stage));
         let engine = Task::new(plan, &pipeline.layout, id, &checkpoint.progress, stores);
-        let idleness = plan.timelines_in(id.stage).map(|timeline| Idleness::new(timeline, engine.records(timeline), ticks));
+        let idleness =
+            plan.timelines_in(id.stage).map(|timeline| Idleness::new(timeline, engine.records(timeline), ticks));
         let mut task = Self {
             pipeline,
             id,
@@ -181,7 +182,8 @@ impl<'p> ActiveTask<'p> {
     }
 
     pub fn set_fetching(&mut self, fetching: bool, fetcher: &mut impl Fetcher) -> Result<(), Fault> {
-        let offset = self.input.next_to_copy.into_iter().chain(self.resend.next()).fold(self.engine.next().offset, i64::min);
+        let offset =
+            self.input.next_to_copy.into_iter().chain(self.resend.next()).fold(self.engine.next().offset, i64::min);
         let (feed, offset) = self.resend.copy_feed().unwrap_or((Feed::Input(self.id), offset));
         if let Some(fetched) = self.input.fetched.take_if(|fetched| !fetching || *fetched != feed) {
             fetcher.stop(fetched);
@@ -197,7 +199,9 @@ impl<'p> ActiveTask<'p> {
     #[inline]
     pub fn is_moved_by(&self, event: &Event<'_>) -> bool {
         let &Event::End(offset) = event else { return true };
-        offset.min(self.input.end) > self.engine.next().offset || self.input.next_to_copy.is_some_and(|at| offset > at) || self.resend.next().is_some()
+        offset.min(self.input.end) > self.engine.next().offset
+            || self.input.next_to_copy.is_some_and(|at| offset > at)
+            || self.resend.next().is_some()
     }
 
     #[inline]

@@ -58,7 +58,8 @@ impl Shop {
 
     /// The price that each sale has met, in the order of their numbers, once there are this many.
     fn cents(&self, count: usize) -> Vec<Option<i64>> {
-        let mut results: Vec<_> = self.kafka.read_at_least(&self.output, count).iter().map(|result| result.json()).collect();
+        let mut results: Vec<_> =
+            self.kafka.read_at_least(&self.output, count).iter().map(|result| result.json()).collect();
         results.sort_by_key(|result| result["n"].as_i64());
         assert!(results.iter().zip(0..).all(|(result, n)| result["n"] == n), "a sale is lost or repeated");
         results.iter().map(|result| result["price"]["cents"].as_i64()).collect()
@@ -106,7 +107,8 @@ fn a_backfill_meets_a_table_in_any_order_that_exceeds_memory_through_kills() {
     let shop = Shop::new(r#", table_key = "sku""#, &[]);
     let mut rows = Vec::from_iter((0..SKUS).flat_map(|sku| (0..VERSIONS).map(move |day| (sku, day))));
     fastrand::Rng::with_seed(1).shuffle(&mut rows);
-    shop.kafka.produce(&shop.prices, rows.iter().map(|&(sku, day)| price(&format!("s{sku}"), day * DAY, sku * 100 + day)));
+    shop.kafka
+        .produce(&shop.prices, rows.iter().map(|&(sku, day)| price(&format!("s{sku}"), day * DAY, sku * 100 + day)));
     let time = |n: i64| n * VERSIONS * DAY / 5_000;
     shop.kafka.produce(&shop.sales, (0..5_000).map(|n| sale(n, &format!("s{}", n * 7 % SKUS), time(n))));
     for point in ["state-sent:3", "committed:3"] {
@@ -153,7 +155,10 @@ fn status_names_the_table_that_records_wait_for_and_counts_what_missed_each_othe
     semel.terminate().expect_exit(0);
     shop.catch_up();
     let status = shop.status();
-    assert!(status.contains("got 2 rows of its table only after") && status.contains("gave null to 1 record "), "{status}");
+    assert!(
+        status.contains("got 2 rows of its table only after") && status.contains("gave null to 1 record "),
+        "{status}"
+    );
     let report = shop.pipeline.semel(&["audit"], &[], &[]).expect_exit(3).stdout();
     assert!(report.contains("came after records that should have met them"), "{report}");
 }
@@ -177,7 +182,9 @@ fn a_lookup_that_changes_to_event_time_gets_the_earlier_rows_and_those_that_have
 #[test]
 fn a_process_loads_the_latest_rows_once_and_a_restart_reads_only_the_new_ones() {
     let shop = Shop::new(r#", as_of = "latest""#, &[]);
-    let loads = |log: String| Vec::from_iter(log.split("loading ").skip(1).map(|rest| rest.split(' ').next().unwrap().to_owned()));
+    let loads = |log: String| {
+        Vec::from_iter(log.split("loading ").skip(1).map(|rest| rest.split(' ').next().unwrap().to_owned()))
+    };
     shop.kafka.produce(&shop.prices, (0..30_000).map(|n| price(&format!("s{n}"), 0, n)));
     assert_eq!(loads(shop.catch_up()), ["30000"]);
     shop.kafka.produce(&shop.prices, [price("s1", 1, -1), Record::tombstone("s2")]);

@@ -19,6 +19,7 @@ mod manual;
 mod operating;
 mod records;
 mod restoring;
+mod same_as_batch;
 mod security;
 mod sinks;
 mod status;

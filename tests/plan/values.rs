@@ -35,8 +35,16 @@ fn defaults() {
         ("p.dead-letter", "p.control", false)
     );
     assert_eq!((source.format, source.key_format, source.start), (Format::Json, Format::Text, Start::Earliest));
-    assert_eq!((source.time.out_of_orderness, source.idle_after, source.time.max_ahead), (5000, Some(30_000), 3_600_000));
-    assert!(source.time.event_time.is_none() && !source.advance_when_idle && !source.time.has_time_zone && !source.partitioned);
+    assert_eq!(
+        (source.time.out_of_orderness, source.idle_after, source.time.max_ahead),
+        (5000, Some(30_000), 3_600_000)
+    );
+    assert!(
+        source.time.event_time.is_none()
+            && !source.advance_when_idle
+            && !source.time.has_time_zone
+            && !source.partitioned
+    );
     assert_eq!(from_text(&pipeline("[durability]; min_insync_replicas = 1")).settings.replication_factor, 1);
 }
 
@@ -58,8 +66,13 @@ fn settings_sources_and_sinks() {
     assert_eq!(format!("{:?}", topic.config), r#"{"min.insync.replicas": "3", "retention.ms": "-1"}"#);
     assert_eq!((plan.dead_letter_topic.as_str(), plan.halt), ("rejects", true));
     assert_eq!((source.key_format, source.start), (Format::Bytes, Start::At(EventTime(86_400_000))));
-    assert_eq!((source.time.out_of_orderness, source.idle_after, source.time.max_ahead), (5_400_000, Some(60_000), 172_800_000));
-    assert!(source.time.event_time.is_some() && source.advance_when_idle && source.time.has_time_zone && source.partitioned);
+    assert_eq!(
+        (source.time.out_of_orderness, source.idle_after, source.time.max_ahead),
+        (5_400_000, Some(60_000), 172_800_000)
+    );
+    assert!(
+        source.time.event_time.is_some() && source.advance_when_idle && source.time.has_time_zone && source.partitioned
+    );
     let sink = plan.sinks[0].kafka().unwrap();
     assert_eq!((sink.format, sink.acks, sink.headers[0].0.as_str()), (Some(Format::Json), Acks::All, "trace.id"));
     assert!(sink.key.is_some() && sink.timestamp.is_some());

@@ -11,6 +11,7 @@ use semel::model::record::{Origin, Record};
 use semel::offline::{Offline, Results};
 use semel::plan::DEAD_LETTERS;
 use semel::plan::{Plan, SinkId};
+use semel::sinks::postgres;
 use semel::state::Store;
 use semel::state::changelog::{Chain, Replay};
 use semel::steps::value_of;
@@ -24,6 +25,14 @@ pub const NOW: WallTime = WallTime(1_767_225_600_000);
 pub struct Lines<'p> {
     pub plan: &'p Plan,
     pub outputs: Outputs,
+    /// The sinks whose lines are a key, a tab, and a value that is empty for a delete.
+    pub keyed: Vec<SinkId>,
+}
+
+/// The line of a keyed sink outside Kafka. Its key is an object that has the key's fields.
+pub fn keyed_line(row: &SinkRow<'_>) -> String {
+    let values = String::from_utf8(postgres::row::values(row, &mut Vec::new()).to_vec()).unwrap();
+    format!("{values}\t{}", if row.deletes() { "" } else { &values })
 }
 
 impl Lines<'_> {
@@ -42,6 +51,10 @@ impl Results for Lines<'_> {
     fn message(&mut self, message: &Message<'_>) -> Result<(), Failure> {
         let record = Record { value: message.value, format: message.format, ..Record::default() };
         match message.topic {
+            Topic::Sink(sink) if self.keyed.contains(&sink) => {
+                let parts = [message.key, message.value].map(Option::unwrap_or_default);
+                self.push(&self.plan.sinks[sink].name, |line| *line = parts.join(&b'\t'));
+            }
             Topic::Sink(sink) => self.push(&self.plan.sinks[sink].name, |line| value_of(&record, line)),
             _ => self.push(DEAD_LETTERS, |line| dead_letter::write_json(message.value, message.headers, line)),
         }
@@ -49,7 +62,10 @@ impl Results for Lines<'_> {
     }
 
     fn row(&mut self, sink: SinkId, row: &SinkRow<'_>) -> Result<(), Failure> {
-        self.push(&self.plan.sinks[sink].name, |line| value_of(&row.record, line));
+        match self.keyed.contains(&sink) {
+            true => self.push(&self.plan.sinks[sink].name, |line| *line = keyed_line(row).into()),
+            false => self.push(&self.plan.sinks[sink].name, |line| value_of(&row.record, line)),
+        }
         Ok(())
     }
 }
@@ -71,7 +87,12 @@ impl<'p> Direct<'p> {
     pub fn new(plan: &'p Plan, source_widths: &[i32], shuffle_width: i32, now: WallTime) -> Self {
         let layout = Layout { sizes: SMALL, ..Offline::new(plan, source_widths, shuffle_width, now).layout };
         let offline = Offline::with_stores(plan, layout, now, Store::default);
-        Self { plan, offline, changelogs: BTreeMap::new(), lines: Lines { plan, outputs: Outputs::new() } }
+        Self {
+            plan,
+            offline,
+            changelogs: BTreeMap::new(),
+            lines: Lines { plan, outputs: Outputs::new(), keyed: Vec::new() },
+        }
     }
 
     fn record<'a>(&self, task: TaskId, offset: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Record<'a>

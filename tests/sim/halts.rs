@@ -35,7 +35,7 @@ fn clean_job(rng: &mut Rng) -> Job {
 fn poison(job: &mut Job, index: usize, target: Target) {
     let kind = Kind::Dedup { retention: 1_000 * job.pipeline.unit, versioned: false };
     job.pipeline.steps = vec![Step { kind, inputs: vec![Stream::Source(0)], drops_late: false }];
-    job.pipeline.sinks = vec![Sink { name: "out".into(), input: Stream::Step(0), target, picky: true }];
+    job.pipeline.sinks = vec![Sink { name: "out".into(), input: Stream::Step(0), target, picky: true, key: None }];
     job.pipeline.shuffle_partitions = 1;
     job.input.remove(&(1, 0));
     let input = &mut job.input.get_mut(&(0, 0)).unwrap()[index];

@@ -15,7 +15,8 @@ const RECORDS: usize = 200;
 /// The seed picks the pipeline, its input, the faults, and all timing.
 fn history(seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let scene = Scene::new(Job::random(&mut rng, RECORDS), FaultSchedule::random(&mut rng), &mut rng);
+    let job = if seed % 3 == 2 && false { Job::of_tables(&mut rng, RECORDS) } else { Job::random(&mut rng, RECORDS) };
+    let scene = Scene::new(job, FaultSchedule::random(&mut rng), &mut rng);
     live(scene, rng);
 }
 
@@ -76,7 +77,7 @@ fn hopping(grouping: Grouping) -> Kind {
 #[test]
 fn closing_very_many_windows_takes_many_small_transactions_and_loses_none() {
     let groups = seeds::setting("SIM_WINDOWS").unwrap_or(12_000) as i64;
-    for kind in [hopping, |grouping| Kind::Session(Session { gap: 10, max_length: None }, grouping)] {
+    for kind in [hopping, |grouping| Kind::Session(Session { gap: 10, max_length: None, lateness: 0 }, grouping)] {
         let mut world = calm_world(kind, groups, 32 << 10);
         world.scene.broker.borrow_mut().largest = 0;
         world.finish(true);

@@ -13,6 +13,7 @@ use semel::plan::Plan;
 fn run(job: &Job, plan: &Plan, rng: &mut Rng, burst: usize) {
     let mut direct = Direct::new(plan, &job.widths(), job.pipeline.shuffle_partitions, NOW);
     direct.offline.env.batch.limit = [1, 500, 1 << 20][rng.usize(..3)];
+    direct.lines.keyed = job.keyed_sinks();
     let task = |&(stage, partition): &(usize, i32)| TaskId { stage, partition };
     let mut unread: Vec<_> = job.input.iter().map(|(place, records)| (task(place), records.iter())).collect();
     for (task, records) in &unread {
@@ -23,7 +24,7 @@ fn run(job: &Job, plan: &Plan, rng: &mut Rng, burst: usize) {
         let index = rng.usize(..unread.len());
         let (task, records) = &mut unread[index];
         for record in records.take(rng.usize(1..=burst)) {
-            direct.feed_at(*task, None, Some(record.text.as_bytes()), record.timestamp);
+            direct.feed_at(*task, record.key(), record.value(), record.timestamp);
             match (rng.u32(..commit_one_in), rng.u8(..8)) {
                 (0, 0) => direct.restore(),
                 (0, _) => direct.commit(),
@@ -40,11 +41,10 @@ fn run(job: &Job, plan: &Plan, rng: &mut Rng, burst: usize) {
     job.check(&direct.lines.outputs, &Raises::new(), End::Drain);
 }
 
-#[test]
-fn steps_equal_their_reference_in_any_interleaving() {
-    seeds::for_each(150, |seed| {
+fn check(quick: u64, job: fn(&mut Rng, usize) -> Job) {
+    seeds::for_each(quick, |seed| {
         let rng = &mut Rng::with_seed(seed);
-        let mut job = Job::random(rng, 120);
+        let mut job = job(rng, 120);
         job.pipeline.sinks.iter_mut().for_each(|sink| sink.picky = false);
         if seeds::is_replay() {
             eprintln!("{}", job.pipeline);
@@ -54,4 +54,15 @@ fn steps_equal_their_reference_in_any_interleaving() {
             run(&job, &plan, rng, burst);
         }
     });
+}
+
+#[test]
+fn steps_equal_their_reference_in_any_interleaving() {
+    check(150, Job::random);
+}
+
+#[test]
+#[ignore]
+fn tables_equal_their_recomputation_in_any_interleaving() {
+    check(100, Job::of_tables);
 }

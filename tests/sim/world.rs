@@ -98,7 +98,8 @@ impl Scene {
     }
 
     pub fn outputs(&self) -> Outputs {
-        let (broker, mut lines) = (self.broker.borrow(), Lines { plan: &self.plan, outputs: Outputs::new() });
+        let (broker, mut lines) =
+            (self.broker.borrow(), Lines { plan: &self.plan, outputs: Outputs::new(), keyed: self.job.keyed_sinks() });
         for (sink, database) in self.plan.sinks.iter().zip(&self.databases) {
             let in_files = self.folder.as_ref().map(|folder| files::lines(&folder.path().join(&sink.name)));
             lines.outputs.insert(sink.name.clone(), in_files.unwrap_or_else(|| database.borrow().rows.clone()));

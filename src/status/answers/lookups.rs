@@ -9,11 +9,13 @@ use crate::status::words::counted;
 
 pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut Findings) {
     for (id, stage) in plan.stages.iter().enumerate() {
-        let waiting = facts.tasks_of(id).filter_map(|(_, task)| task.committed.as_ref()).map(|(_, note)| note.waiting.count());
+        let waiting =
+            facts.tasks_of(id).filter_map(|(_, task)| task.committed.as_ref()).map(|(_, note)| note.waiting.count());
         let Some(waiting) = Some(waiting.sum()).filter(|&waiting| waiting > 0) else { continue };
         let mut tasks = plan.table_stages(id).into_iter().flat_map(|stage| facts.tasks_of(stage));
         let Some(cause) = tasks.find_map(|(task, _)| cause(plan, facts, task)) else { continue };
-        let message = format!("{} holds {} until its table is read to its end. {cause}", stage.name, counted(waiting, "record"));
+        let message =
+            format!("{} holds {} until its table is read to its end. {cause}", stage.name, counted(waiting, "record"));
         found.add(Level::Notice, "waiting_for_table", "Waiting for a table", message);
     }
     for component in &snapshot.components {
@@ -34,14 +36,20 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
 /// Why a task has not sent all its rows, if it has not.
 fn cause(plan: &Plan, facts: &Facts, task: TaskId) -> Option<String> {
     let (stage, (next, offsets)) = (&plan.stages[task.stage], facts.reading(plan, task)?);
-    let why = if facts.input(plan, task).is_some_and(|input| facts.open_for(plan, input).is_some()) && next >= offsets.stable {
+    let why = if facts.input(plan, task).is_some_and(|input| facts.open_for(plan, input).is_some())
+        && next >= offsets.stable
+    {
         format!("is blocked at offset {} until its producer commits or aborts a transaction", offsets.stable)
     } else if facts.tasks[&task].checkpoint.as_ref().is_some_and(|(stored, _)| stored.blocked.is_some()) {
         "has a task that is held or stuck, and must be mended or released".into()
     } else if next < offsets.end {
         format!("has {} to read", counted(offsets.end - next, "offset"))
     } else {
-        facts.tasks[&task].committed.as_ref().filter(|(_, note)| note.behind).map(|_| "has older rows to send".to_owned())?
+        facts.tasks[&task]
+            .committed
+            .as_ref()
+            .filter(|(_, note)| note.behind)
+            .map(|_| "has older rows to send".to_owned())?
     };
     Some(format!("Partition {} of {} ({}) {why}.", task.partition, stage.topic, stage.name))
 }

@@ -6,12 +6,12 @@ use super::{Findings, Level};
 use crate::plan::Plan;
 use crate::status::Snapshot;
 use crate::status::components::{Component, with_upstream};
-use crate::status::holder::{Because, Holder};
-use crate::status::waits::{self, Cause};
-use crate::steps::spec::TimeUse;
 use crate::status::facts::{Facts, Use};
+use crate::status::holder::{Because, Holder};
 use crate::status::snapshot::State;
+use crate::status::waits::{self, Cause};
 use crate::status::words::{Time, counted, list, number, span};
+use crate::steps::spec::TimeUse;
 use crate::worker::surge::Loss;
 
 pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut Findings) {

@@ -13,7 +13,10 @@ use crate::model::value::Value;
 
 pub const TYPE: StepType = StepType {
     name: "explode",
-    keys: &Keys { title: "an explode step", parts: &[TypeKey::ROWS, InputKey::ROWS, ExplodeKeys::ROWS, NewTimeKey::ROWS, TimeKeys::ROWS] },
+    keys: &Keys {
+        title: "an explode step",
+        parts: &[TypeKey::ROWS, InputKey::ROWS, ExplodeKeys::ROWS, NewTimeKey::ROWS, TimeKeys::ROWS],
+    },
     read: |table| {
         let ExplodeKeys { array, r#as } = ExplodeKeys::read(table);
         Some(Box::new(Explode { remove: array.as_ref()?.as_path(), array: array?, into: r#as? }))

@@ -27,7 +27,9 @@ pub fn table_key(plan: &Lookup, row: Row<'_>) -> Result<Option<Vec<u8>>, EvalErr
 }
 
 pub fn keyless_rows(table: &str) -> Notice {
-    Notice::Text(format!("table {table} has rows with no Kafka key, which no lookup finds; set `table_key` on the lookup"))
+    Notice::Text(format!(
+        "table {table} has rows with no Kafka key, which no lookup finds; set `table_key` on the lookup"
+    ))
 }
 
 /// Turns a record's `on` into table keys.
@@ -58,7 +60,11 @@ impl<'p> Matcher<'p> {
             Value::Text(text) if self.by_text && is_ambiguous_key(text.as_bytes()) => on.write_json(quoted),
             _ => {}
         }
-        if self.by_text { on.write_text(plain) } else { on.write_key(plain) }
+        if self.by_text {
+            on.write_text(plain)
+        } else {
+            on.write_key(plain)
+        }
         let first = usize::from(quoted.is_empty());
         Ok(&self.keys[first..])
     }

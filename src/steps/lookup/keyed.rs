@@ -86,7 +86,9 @@ impl<'p> LookupPreShuffle<'p> {
             self.payload.push(TOMBSTONE);
             version.encode(&mut self.payload);
             writer.broadcast(&self.payload);
-        } else if let Some(key) = table_key(self.plan, row).or_else(|error| version.row.map_or(Ok(None), |_| Err(error)))? {
+        } else if let Some(key) =
+            table_key(self.plan, row).or_else(|error| version.row.map_or(Ok(None), |_| Err(error)))?
+        {
             self.payload.push(ROW);
             self.payload.put_bytes(&key);
             version.encode(&mut self.payload);
@@ -176,7 +178,13 @@ impl<'p> LookupOperator<'p> {
         Self { plan, queue: None, released: 0, watermark: Watermark::NONE, answers }
     }
 
-    fn add_row(&mut self, key: &[u8], new: Version<'_>, store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
+    fn add_row(
+        &mut self,
+        key: &[u8],
+        new: Version<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), Malformed> {
         if self.answers.history.insert(key, new, store)? {
             out.count_mismatch(Mismatch::LateRow);
         }
@@ -198,7 +206,8 @@ impl KeyedOperator for LookupOperator<'_> {
         let mut payload = Reader(received.payload);
         match (payload.byte()?, received.record) {
             (RECORD | RECORD_BY_TEXT, Some(record)) => {
-                let retained = self.plan.retention.map_or(Watermark::NONE, |retention| self.watermark.behind(retention));
+                let retained =
+                    self.plan.retention.map_or(Watermark::NONE, |retention| self.watermark.behind(retention));
                 if record.time.0 < store.horizon().max(retained.0) {
                     return Err(StepError::Late);
                 }
@@ -206,7 +215,9 @@ impl KeyedOperator for LookupOperator<'_> {
             }
             (ROW, None) => {
                 let (key, version) = (payload.bytes()?, Version::decode(payload.0)?);
-                if let Some(owner) = owner_key(&version).filter(|owner| store.get(owner).is_none_or(|last| last.value != key)) {
+                if let Some(owner) =
+                    owner_key(&version).filter(|owner| store.get(owner).is_none_or(|last| last.value != key))
+                {
                     store.put(&owner, key, None);
                 }
                 self.add_row(key, version, store, out)?;

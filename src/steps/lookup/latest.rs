@@ -64,7 +64,8 @@ fn apply(plan: &Lookup, mut key: Option<Vec<u8>>, Row { record, .. }: Row<'_>, s
     if let Some(owner) = record.key.filter(|_| plan.table_key.is_some()).map(|key| [&[OWNER], key].concat()) {
         if record.value.is_none() {
             let last = store.get(&owner).map(|entry| entry.value.to_vec());
-            key = last.filter(|last| StoredRow::get(store, last).is_some_and(|row| row.kafka_key == record.key)).or(key);
+            key =
+                last.filter(|last| StoredRow::get(store, last).is_some_and(|row| row.kafka_key == record.key)).or(key);
             store.delete(&owner);
         } else if let Some(key) = &key {
             store.put(&owner, key, None);

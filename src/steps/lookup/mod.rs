@@ -128,7 +128,10 @@ impl StepSpec for Lookup {
 
     fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
         if self.is_keyed() {
-            StepOperator::Keyed(Box::new(keyed::LookupPreShuffle::new(self)), Box::new(keyed::LookupOperator::new(self)))
+            StepOperator::Keyed(
+                Box::new(keyed::LookupPreShuffle::new(self)),
+                Box::new(keyed::LookupOperator::new(self)),
+            )
         } else {
             StepOperator::Transform(Box::new(latest::LatestLookup::new(context.id, self)))
         }

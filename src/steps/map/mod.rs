@@ -15,7 +15,10 @@ use crate::expr::Expr;
 
 pub const TYPE: StepType = StepType {
     name: "map",
-    keys: &Keys { title: "a map step", parts: &[TypeKey::ROWS, InputKey::ROWS, MapKeys::ROWS, NewTimeKey::ROWS, TimeKeys::ROWS] },
+    keys: &Keys {
+        title: "a map step",
+        parts: &[TypeKey::ROWS, InputKey::ROWS, MapKeys::ROWS, NewTimeKey::ROWS, TimeKeys::ROWS],
+    },
     read,
 };
 

@@ -72,10 +72,7 @@ impl Mapper<'_> {
     fn map<'a>(&'a mut self, row: Row<'a>) -> Result<(&'a [u8], Format), StepError> {
         let edits = !(self.plan.set.is_empty() && self.plan.drop.is_empty());
         let mut value = match &self.plan.base {
-            MapBase::Input if !edits => {
-                out.emit(row.record);
-                return Ok(());
-            }
+            MapBase::Input if !edits => return Ok((row.record.value.unwrap_or_default(), row.record.format)),
             MapBase::Input => json_of(row.record, &mut self.base),
             MapBase::Select(_) => {
                 self.select.apply(row, b"{}", &mut self.base)?;

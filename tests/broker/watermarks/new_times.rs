@@ -31,7 +31,10 @@ fn it_outlives_a_restart_and_status_names_the_partition_that_holds_it() {
     job.produce("batches", [batch(0, json!([10, 20, 200])), batch(1, json!([30]))]);
     job.pipeline.run(&["--until-end"]).expect_exit(0);
     let status = job.status();
-    assert!(status.contains("Partition 1") && status.contains("out of each at or after 1970-01-01T00:01:05"), "{status}");
+    assert!(
+        status.contains("Partition 1") && status.contains("out of each at or after 1970-01-01T00:01:05"),
+        "{status}"
+    );
     job.produce("batches", [batch(0, json!([40])), batch(1, json!([50, 65]))]);
     job.pipeline.run(&["--until-end"]).expect_exit(0);
     assert_eq!((job.numbers("out", "n"), job.dead_letters()), (vec![4], 1));

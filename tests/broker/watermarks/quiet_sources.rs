@@ -30,7 +30,10 @@ fn a_payment_producer_that_pauses_makes_no_paid_order_unpaid() {
     semel.wait_for_log("WARN Source payments has had no record");
     let status = job.status();
     for said in [semel.stderr(), status] {
-        assert!(said.contains("holds back pairs") && said.contains("advance_when_idle = true on source payments"), "{said}");
+        assert!(
+            said.contains("holds back pairs") && said.contains("advance_when_idle = true on source payments"),
+            "{said}"
+        );
     }
     assert_eq!(job.numbers("unpaid", "id"), [0; 0]);
 

@@ -203,14 +203,14 @@ impl Broker {
     pub fn append_input(&mut self, txn: TxnId, place: Place, input: &Input) {
         let (offset, timestamp) = (input.offset, input.timestamp);
         let stored =
-            |value| Stored { timestamp, ..Stored::new(&Message::internal(place.0, place.1, None, Some(value))) };
+            |value| Stored { timestamp, ..Stored::new(&Message::internal(place.0, place.1, input.key(), value)) };
         if offset > self.partition(place).bounds.end + 1 {
             self.txns.push(Txn { outcome: Some(false), ..Txn::default() });
             let (txn, partition) = (self.txns.len() - 1, self.partition(place));
-            partition.messages.push(Stored { offset: partition.bounds.end, txn, ..stored(b"aborted") });
+            partition.messages.push(Stored { offset: partition.bounds.end, txn, ..stored(Some(b"aborted")) });
         }
         self.partition(place).bounds.end = offset;
-        self.partition(place).append(txn, stored(input.text.as_bytes()));
+        self.partition(place).append(txn, stored(input.value()));
     }
 
     /// Commits what [`Self::append_input`] added.

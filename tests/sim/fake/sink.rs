@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Point, Scheduler};
 use crate::bugs::Bug;
+use crate::direct::keyed_line;
 use crate::model::pipeline::{self, Target, is_poison};
 use semel::engine::Position;
 use semel::engine::rows::SinkRow;
@@ -139,8 +140,11 @@ impl Sink for FakeSink<'_> {
             worker.keep_waiting()?;
         }
         let (mut taken, mut refusals, database) = (Vec::new(), Vec::new(), &mut *self.database.borrow_mut());
-        for (index, row) in rows.iter().enumerate() {
-            let value = String::from_utf8(row.record.value.unwrap().to_vec()).unwrap();
+        for (index, row) in rows.iter().enumerate().filter(|(_, row)| !row.is_set_aside()) {
+            let value = match self.shape.key {
+                Some(_) => keyed_line(row),
+                None => String::from_utf8(row.record.value.unwrap().to_vec()).unwrap(),
+            };
             if self.shape.picky && is_poison(value.as_bytes()) {
                 refusals.push((index, "poison".into()));
             } else if self.shape.target != Target::Outbox {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 
 use super::pipeline::{POISON, Pipeline};
-use super::{Field, Place, Row, pick};
+use super::{Field, Place, Row, changes, pick};
 use crate::direct::NOW;
 
 #[derive(Clone)]
@@ -14,41 +14,80 @@ pub struct Input {
     /// Offsets have gaps, where markers and aborted records lie.
     pub offset: i64,
     pub timestamp: i64,
+    pub key: Option<String>,
     /// `None` if the text is not JSON.
     pub row: Option<Row>,
+    /// Empty for a tombstone.
     pub text: String,
 }
 
-struct Partition {
-    place: Place,
-    /// How far its clock is behind the others'.
-    lag: i64,
-    records: Vec<Input>,
-}
+impl Input {
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref().map(str::as_bytes)
+    }
 
-impl Partition {
-    fn push(&mut self, rng: &mut Rng, row: Option<Row>, timestamp: i64) {
-        let offset = self.records.last().map_or(0, |last| last.offset + 1) + pick(rng, &[0, 0, 0, 0, 0, 0, 1, 3]);
-        let text = row.as_ref().map_or_else(|| format!("{{\"broken\":{offset}"), Row::to_string);
-        self.records.push(Input { offset, timestamp, row, text });
+    pub fn value(&self) -> Option<&[u8]> {
+        Some(self.text.as_bytes()).filter(|text| !text.is_empty())
     }
 }
 
-fn sometimes_null(rng: &mut Rng, one_in: u8, number: i64) -> Field {
+pub(super) struct Partition {
+    place: Place,
+    /// How far its clock is behind the others'.
+    lag: i64,
+    pub records: Vec<Input>,
+}
+
+impl Partition {
+    pub fn new(place: Place, lag: i64) -> Self {
+        Self { place, lag, records: Vec::new() }
+    }
+
+    pub fn push(&mut self, rng: &mut Rng, row: Option<Row>, timestamp: i64) -> &mut Input {
+        let text = row.as_ref().map_or_else(|| format!("{{\"broken\":{}", self.records.len()), Row::to_string);
+        self.push_again(rng, Input { offset: 0, timestamp, key: None, row, text }, timestamp);
+        self.records.last_mut().unwrap()
+    }
+
+    pub fn push_again(&mut self, rng: &mut Rng, input: Input, timestamp: i64) {
+        let offset = self.records.last().map_or(0, |last| last.offset + 1) + pick(rng, &[0, 0, 0, 0, 0, 0, 1, 3]);
+        self.records.push(Input { offset, timestamp, ..input });
+    }
+}
+
+pub fn sometimes_null(rng: &mut Rng, one_in: u8, number: i64) -> Field {
     (rng.u8(..one_in) > 0).then_some(number).into()
 }
 
 pub fn random(rng: &mut Rng, pipeline: &Pipeline, records: usize) -> BTreeMap<Place, Vec<Input>> {
-    let (unit, keys, disorder) = (pipeline.unit, pick(rng, &[2, 5, 30]), pick(rng, &[1, 4, 25]));
+    let (sources, keys) = (pipeline.widths.len(), pick(rng, &[2, 5, 30]));
+    let (mut partitions, units) = match pipeline.changelog {
+        Some(changelog) => {
+            let count = (records / sources) as i64;
+            (
+                (0..sources).flat_map(|source| changes::random(rng, pipeline, changelog, source, count)).collect(),
+                0..=count / 2,
+            )
+        }
+        None => facts(rng, pipeline, keys, records),
+    };
+    if pipeline.has_table() {
+        partitions.extend(table(rng, pipeline, keys, units));
+    }
+    partitions.into_iter().map(|partition| (partition.place, partition.records)).collect()
+}
+
+/// The partitions of plain sources, and the units of time that their records span.
+fn facts(rng: &mut Rng, pipeline: &Pipeline, keys: i64, records: usize) -> (Vec<Partition>, RangeInclusive<i64>) {
+    let (unit, disorder) = (pipeline.unit, pick(rng, &[1, 4, 25]));
     let places =
         (pipeline.widths.iter().enumerate()).flat_map(|(source, &width)| (0..width).map(move |at| (source, at)));
-    let mut partitions: Vec<_> =
-        places.map(|place| Partition { place, lag: pick(rng, &[0, 0, 2, 30]), records: Vec::new() }).collect();
+    let mut partitions: Vec<_> = places.map(|place| Partition::new(place, pick(rng, &[0, 0, 2, 30]))).collect();
     // The last partition may stay empty.
     let busy = (partitions.len() - usize::from(rng.u8(..6) == 0)).max(1);
     let (start, jitter) = (pick(rng, &[-60, 0, 10_000]), pick(rng, &[1, 1, unit]));
     // Otherwise all records reach Kafka long after their time, as in a backfill.
-    let is_live = start > 0 && super::is_built("clocks");
+    let is_live = start > 0;
     let mut now = start;
     for serial in 0..records as i64 {
         now += pick(rng, &[0, 0, 0, 1, 1, 1, 2]) + if rng.u8(..80) == 0 { 50 } else { 0 };
@@ -82,15 +121,12 @@ pub fn random(rng: &mut Rng, pipeline: &Pipeline, records: usize) -> BTreeMap<Pl
         let row = (rng.u8(..100) > 0).then_some(row);
         partitions[own].push(rng, row, if is_live { sent } else { NOW.0 });
     }
-    if pipeline.has_table() {
-        partitions.extend(table(rng, pipeline, keys, start..=now));
-    }
-    partitions.into_iter().map(|partition| (partition.place, partition.records)).collect()
+    (partitions, start..=now)
 }
 
 /// A lookup's table, whose rows are in no order of time, and are spread over the partitions by key.
 fn table(rng: &mut Rng, pipeline: &Pipeline, keys: i64, units: RangeInclusive<i64>) -> Vec<Partition> {
-    let partition = |at| Partition { place: (pipeline.widths.len(), at), lag: 0, records: Vec::new() };
+    let partition = |at| Partition::new((pipeline.widths.len(), at), 0);
     let mut partitions: Vec<_> = (0..pipeline.table_width).map(partition).collect();
     let times: Vec<_> = (0..pick(rng, &[1, keys, 40])).map(|_| rng.i64(units.clone()) * pipeline.unit).collect();
     for (serial, time) in (0..).zip(times) {

@@ -3,6 +3,7 @@
 //! Where the rules leave a choice to timing, the reference learns from the run which was made, and checks that it was
 //! allowed and that all else follows from it.
 
+mod changes;
 mod generator;
 mod input;
 pub mod pipeline;
@@ -44,7 +45,12 @@ pub struct Job {
 
 impl Job {
     pub fn random(rng: &mut Rng, records: usize) -> Self {
-        let pipeline = generator::pipeline(rng);
+        let pipeline = generator::streams(rng);
+        Self { input: input::random(rng, &pipeline, records), pipeline }
+    }
+
+    pub fn of_tables(rng: &mut Rng, records: usize) -> Self {
+        let pipeline = generator::tables(rng);
         Self { input: input::random(rng, &pipeline, records), pipeline }
     }
 
@@ -60,6 +66,7 @@ impl Job {
         let input = if step.is_some() { Stream::Step(0) } else { Stream::Source(0) };
         let pipeline = Pipeline {
             widths: vec![partitions],
+            changelog: None,
             unit: 1,
             clock: Clock { out_of_orderness: 0, capped: true },
             table_width: 1,
@@ -69,16 +76,20 @@ impl Job {
             shuffle_partitions: 1,
             halts: false,
             steps: Vec::from_iter(step.map(|kind| Step { kind, inputs: vec![Stream::Source(0)], drops_late: false })),
-            sinks: vec![Sink { name: "out".into(), input, target, picky: false }],
+            sinks: vec![Sink { name: "out".into(), input, target, picky: false, key: None }],
         };
         let record = |partition: i32, offset| {
             let [t, k] = fields(offset);
             let fields = [("t", t), ("p", partition.into()), ("id", offset), ("s", offset), ("k", k), ("v", 1)];
             let row = Row(fields.map(|(name, value)| (name, Field::Int(value))).into());
-            Input { offset, timestamp: NOW.0, text: row.to_string(), row: Some(row) }
+            Input { offset, timestamp: NOW.0, key: None, text: row.to_string(), row: Some(row) }
         };
         let partition = |partition| ((0, partition), (0..records).map(|offset| record(partition, offset)).collect());
         Self { pipeline, input: (0..partitions).map(partition).collect() }
+    }
+
+    pub fn keyed_sinks(&self) -> Vec<usize> {
+        (0..self.pipeline.sinks.len()).filter(|&sink| self.pipeline.sinks[sink].key.is_some()).collect()
     }
 
     /// The partition count of each source, the lookup table last.
@@ -98,5 +109,5 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// Whether the engine has a rule of the reference yet.
 fn is_built(rule: &str) -> bool {
-    !["clocks", "aggregates", "retime", "lookup", "dedup", "sessions", "trailing", "join"].contains(&rule)
+    !["changelog", "table join", "table lookup", "table window", "table session"].contains(&rule)
 }

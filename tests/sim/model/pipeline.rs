@@ -8,6 +8,8 @@ pub const WITNESS: &str = "witness";
 pub struct Pipeline {
     /// The partition count of each source.
     pub widths: Vec<i32>,
+    /// Set if their records are changes to rows.
+    pub changelog: Option<Changelog>,
     /// The scale of event time, in milliseconds. Most times and spans are multiples, so that they meet at edges.
     pub unit: i64,
     pub clock: Clock,
@@ -23,6 +25,17 @@ pub struct Pipeline {
     pub halts: bool,
     pub steps: Vec<Step>,
     pub sinks: Vec<Sink>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Changelog {
+    /// Upserts by Kafka key.
+    Tombstones,
+    /// Upserts with `primary_key` and `delete_when`.
+    Flagged,
+    Debezium,
+    /// A plain source, which a `dedup` with `version` makes a table of.
+    Versions,
 }
 
 /// How event times move a watermark.
@@ -71,7 +84,12 @@ pub enum Kind {
     Trailing(Trailing, Grouping),
     Join(Join),
     /// Makes a plain record of a join's pair, whose sides have these names.
-    Flatten([&'static str; 2]),
+    Flatten {
+        sides: [&'static str; 2],
+        keeps_id: bool,
+    },
+    TableJoin(TableJoin),
+    Top(Top),
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +107,7 @@ pub struct Window {
 pub struct Session {
     pub gap: i64,
     pub max_length: Option<i64>,
+    pub lateness: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -109,6 +128,22 @@ pub struct Join {
     pub lateness: i64,
     /// The side whose time a pair has, or else the later.
     pub time: Option<usize>,
+}
+
+/// A join with no reach.
+#[derive(Clone, Copy)]
+pub struct TableJoin {
+    pub outer: usize,
+    /// Whether the left's `k` is matched with the right's `id`, and not with its `k`.
+    pub foreign: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Top {
+    pub keys: &'static [&'static str],
+    pub limit: i64,
+    /// Whether rows with one `v` are left to event order. If not, they go by their text.
+    pub has_ties: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -135,6 +170,17 @@ pub struct Sink {
     pub target: Target,
     /// Whether it refuses the records that [`is_poison`].
     pub picky: bool,
+    /// Set if only its last word for each key counts.
+    pub key: Option<SinkKey>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SinkKey {
+    /// The Kafka key that semel gives a row.
+    Own,
+    /// The same, and the row's window, since that key may name only the group.
+    OwnAndWindow,
+    Field(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,6 +212,7 @@ impl Kind {
     pub fn revises(self) -> bool {
         match self {
             Self::Window(window, _) => window.lateness > 0 || window.updates,
+            Self::Session(session, _) => session.lateness > 0,
             kind => matches!(kind, Self::Totals { .. }),
         }
     }
@@ -186,6 +233,38 @@ impl Sink {
 impl Pipeline {
     pub fn revises(&self, stream: Stream) -> bool {
         matches!(stream, Stream::Step(step) if self.steps[step].kind.revises())
+    }
+
+    pub fn is_table(&self, stream: Stream) -> bool {
+        let Stream::Step(id) = stream else {
+            return matches!(stream, Stream::Source(_))
+                && self.changelog.is_some_and(|kind| kind != Changelog::Versions);
+        };
+        let Step { kind, inputs, .. } = &self.steps[id];
+        match *kind {
+            Kind::Filter
+            | Kind::Increment(_)
+            | Kind::Explode(_)
+            | Kind::Fan
+            | Kind::Lookup { .. }
+            | Kind::Flatten { .. } => inputs.iter().all(|&input| self.is_table(input)),
+            Kind::Dedup { versioned, .. } => versioned,
+            Kind::Top(top) => {
+                top.keys != ["window_start"] || !matches!(inputs[..], [input] if self.is_final_windows(input))
+            }
+            Kind::TableJoin(_) => true,
+            kind => kind.revises(),
+        }
+    }
+
+    fn is_final_windows(&self, stream: Stream) -> bool {
+        let Stream::Step(id) = stream else { return false };
+        match self.steps[id].kind {
+            _ if self.is_table(stream) => false,
+            Kind::Session(..) => false,
+            Kind::Window(..) => true,
+            _ => self.is_final_windows(self.steps[id].inputs[0]),
+        }
     }
 
     pub fn has(&self, is_kind: impl Fn(Kind) -> bool) -> bool {

@@ -3,8 +3,11 @@
 use std::fmt::{self, Display, Write};
 
 use super::pipeline::{
-    Clock, Extra, FAN, Grouping, Join, Kind, Pipeline, SOURCES, STEPS, Session, Step, Stream, Target, Trailing, Window,
+    Changelog, Clock, Extra, FAN, Grouping, Join, Kind, Pipeline, SOURCES, STEPS, Session, SinkKey, Step, Stream,
+    TableJoin, Target, Top, Trailing, Window,
 };
+
+const JOINS: [&str; 3] = ["inner", "left", "full"];
 
 impl Display for Stream {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,7 +57,7 @@ fn span(key: &str, millis: Option<i64>) -> String {
 impl Pipeline {
     fn write_step(&self, step: &Step, out: &mut String) -> fmt::Result {
         match (step.kind, &step.inputs[..]) {
-            (Kind::Join(_), [left, right]) => writeln!(out, "left = {left}\nright = {right}"),
+            (Kind::Join(_) | Kind::TableJoin(_), [left, right]) => writeln!(out, "left = {left}\nright = {right}"),
             (_, [one, other]) => writeln!(out, "input = [{one}, {other}]"),
             (_, inputs) => writeln!(out, "input = {}", inputs[0]),
         }?;
@@ -86,7 +89,8 @@ impl Pipeline {
                 let emit = if updates { "updates" } else { "final" };
                 write!(out, "type = 'window'\nallowed_lateness = '{lateness}ms'\nemit = '{emit}'\n{grouping}")
             }
-            Kind::Session(Session { gap, max_length }, grouping) => {
+            Kind::Session(Session { gap, max_length, lateness }, grouping) => {
+                out.push_str(&span("allowed_lateness", Some(lateness).filter(|&lateness| lateness > 0)));
                 write!(out, "type = 'window'\ngap = '{gap}ms'\n{}{grouping}", span("max_length", max_length))
             }
             Kind::Totals { retention, grouping } => {
@@ -100,29 +104,40 @@ impl Pipeline {
             }
             Kind::Join(Join { before, after, outer, lateness, time }) => {
                 writeln!(out, "type = 'join'\nleft_on = 'k'\nright_on = 'k'")?;
-                writeln!(out, "kind = '{}'", ["inner", "left", "full"][outer])?;
+                writeln!(out, "kind = '{}'", JOINS[outer])?;
                 time.map_or(Ok(()), |side| writeln!(out, "time = '{}'", ["left", "right"][side]))?;
                 let lateness = span("allowed_lateness", Some(lateness).filter(|&lateness| lateness > 0));
                 write!(out, "before = '{before}ms'\nafter = '{after}ms'\n{lateness}")
             }
-            Kind::Flatten([l, r]) => writeln!(
-                out,
-                "type = 'map'\nselect = {{ k = 'coalesce({l}.k, {r}.k)', v = 'coalesce({l}.v, {r}.v)', u = '{r}.u' }}"
-            ),
+            Kind::Flatten { sides: [l, r], keeps_id } => {
+                writeln!(out, "type = 'map'\nselect.k = 'coalesce({l}.k, {r}.k)'")?;
+                writeln!(out, "select.v = 'coalesce({l}.v, {r}.v)'\nselect.u = '{r}.u'")?;
+                if keeps_id { writeln!(out, "select.id = '{l}.id'") } else { Ok(()) }
+            }
+            Kind::TableJoin(TableJoin { outer, foreign }) => {
+                let (right, kind) = (if foreign { "id" } else { "k" }, JOINS[outer]);
+                writeln!(out, "type = 'join'\nleft_on = 'k'\nright_on = '{right}'\nkind = '{kind}'")
+            }
+            Kind::Top(Top { keys, limit, has_ties }) => {
+                let text = if has_ties { "" } else { ", 'kafka_value()::text'" };
+                writeln!(out, "type = 'top'\nlimit = {limit}\norder_by = ['v + 0 DESC'{text}]")?;
+                if keys.is_empty() { Ok(()) } else { writeln!(out, "group_by = {keys:?}") }
+            }
         }
     }
 
     /// Whether a record of the stream can have the field.
-    fn may_have(&self, stream: Stream, field: &str) -> bool {
-        let (Stream::Step(id) | Stream::Late(id)) = stream else { return true };
+    pub fn may_have(&self, stream: Stream, field: &str) -> bool {
+        let (Stream::Step(id) | Stream::Late(id)) = stream else { return field != "window_start" };
         let step = &self.steps[id];
         let passed_on = || step.inputs.iter().any(|&input| self.may_have(input, field));
         match step.kind {
             _ if stream == Stream::Late(id) => passed_on(),
             Kind::Window(_, grouping) | Kind::Session(_, grouping) | Kind::Totals { grouping, .. } => {
-                ["u", "v"].contains(&field) || grouping.keys.contains(&field)
+                let is_window = field == "window_start" && !matches!(step.kind, Kind::Totals { .. });
+                is_window || ["u", "v"].contains(&field) || grouping.keys.contains(&field)
             }
-            Kind::Flatten(_) => ["k", "u", "v"].contains(&field),
+            Kind::Flatten { keeps_id, .. } => ["k", "u", "v"].contains(&field) || (keeps_id && field == "id"),
             Kind::Explode(_) if field == "items" => false,
             _ => passed_on(),
         }
@@ -135,13 +150,13 @@ impl Pipeline {
         let mut text = String::new();
         self.write_step(step, &mut text).unwrap();
         match (step.kind, step.inputs[0]) {
-            (Kind::Join(_), _) => {
+            (Kind::Join(_) | Kind::TableJoin(_), _) => {
                 for (side, _) in ["left", "right"].iter().zip(&step.inputs).filter(|(_, input)| lacks(&[**input], "k"))
                 {
                     text = text.replace(&format!("{side}_on = 'k'"), &format!("{side}_on = '{NULL}'"));
                 }
             }
-            (Kind::Flatten(_), Stream::Step(join)) => {
+            (Kind::Flatten { .. }, Stream::Step(join)) => {
                 for input in self.steps[join].inputs.iter().filter(|input| lacks(&[**input], "k")) {
                     text = text.replace(&format!("{}.k", input.name()), NULL);
                 }
@@ -171,6 +186,14 @@ impl Display for Pipeline {
                 Some((after, advance)) => writeln!(out, "idle_after = '{after}ms'\nadvance_when_idle = {advance}"),
                 None => writeln!(out, "idle_after = 'never'"),
             }?;
+            match self.changelog {
+                Some(Changelog::Tombstones) => writeln!(out, "changelog = 'upsert'"),
+                Some(Changelog::Flagged) => {
+                    writeln!(out, "changelog = 'upsert'\nprimary_key = 'id'\ndelete_when = 'gone'")
+                }
+                Some(Changelog::Debezium) => writeln!(out, "changelog = 'debezium'\nprimary_key = 'id'"),
+                Some(Changelog::Versions) | None => Ok(()),
+            }?;
             if self.partitioned {
                 writeln!(out, "partitioned_by = 'p'")?;
             }
@@ -185,6 +208,9 @@ impl Display for Pipeline {
         for sink in &self.sinks {
             let name = &sink.name;
             writeln!(out, "[sinks.{name}]{}\ninput = {}", if sink.picky { " # picky" } else { "" }, sink.input)?;
+            if let Some(SinkKey::Field(field)) = sink.key {
+                writeln!(out, "{} = '{field}'", if sink.target == Target::Kafka { "key" } else { "primary_key" })?;
+            }
             let postgres = "type = 'postgres'\nurl = 'postgres://localhost/sim'";
             match sink.target {
                 Target::Kafka => writeln!(out, "type = 'kafka'\ntopic = '{name}'"),

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use serde::Deserialize;
 
-use super::pipeline::{Kind, Stream};
+use super::pipeline::{Kind, STEPS, Sink, SinkKey, Stream, Target};
 use super::{End, Job, Raises, reference};
 use crate::Outputs;
 use semel::plan::DEAD_LETTERS;
@@ -19,9 +19,12 @@ struct DeadLetter {
 
 impl Job {
     /// Whether the reference can tell which windows are open before a drain. Steps that run in place and idle
-    /// partitions each have a watermark of their own.
+    /// partitions each have a watermark of their own, and it follows none for a changelog.
     pub fn has_one_watermark(&self) -> bool {
-        !self.pipeline.partitioned && self.pipeline.idleness.is_none()
+        let has_window = self.pipeline.has(|kind| matches!(kind, Kind::Window(..)));
+        !self.pipeline.partitioned
+            && self.pipeline.idleness.is_none()
+            && !(self.pipeline.changelog.is_some() && has_window)
     }
 
     /// Panics unless the outputs are right for the whole input.
@@ -30,6 +33,7 @@ impl Job {
         let lines = |sink: &str| outputs.get(sink).map_or(&[][..], Vec::as_slice);
         for (sink, expected) in self.pipeline.sinks.iter().zip(expected.sinks) {
             let found = match sink.input {
+                _ if sink.key.is_some() => last_rows(sink, lines(&sink.name)),
                 Stream::Step(step) if self.pipeline.revises(sink.input) => {
                     last_revisions(self.pipeline.steps[step].kind, lines(&sink.name))
                 }
@@ -38,9 +42,39 @@ impl Job {
             assert_same(&sink.name, found, expected);
         }
         let letters = lines(DEAD_LETTERS).iter().map(|line| serde_json::from_str::<DeadLetter>(line).unwrap());
-        let found = letters.map(|letter| [letter.reason, letter.component, letter.value]).collect();
+        let mut found: Vec<_> = letters.map(|letter| [letter.reason, letter.component, letter.value]).collect();
+        // A row that was bad and has since been replaced has a letter too, and a row may come to a step many times.
+        let mut due: Vec<_> = expected.dead_letters.iter().collect();
+        found.retain(|letter| {
+            let step = STEPS.iter().position(|name| *name == letter[1]).map(|step| &self.pipeline.steps[step]);
+            let is_bad_row =
+                letter[2].contains(r#""v":"x""#) && step.is_some_and(|step| self.pipeline.is_table(step.inputs[0]));
+            !is_bad_row || due.iter().position(|due| *due == letter).map(|index| due.swap_remove(index)).is_some()
+        });
         assert_same(DEAD_LETTERS, found, expected.dead_letters);
     }
+}
+
+/// What a keyed sink holds in the end, with every `revision` at 0.
+fn last_rows(sink: &Sink, lines: &[String]) -> Vec<String> {
+    let mut rows: BTreeMap<String, BTreeMap<&str, &str>> = BTreeMap::new();
+    for line in lines {
+        let (mut key, value) = line.split_once('\t').map(|(key, value)| (key.to_owned(), value)).unwrap();
+        if let Some(SinkKey::Field(field)) = sink.key.filter(|_| sink.target != Target::Kafka) {
+            key = serde_json::from_str::<serde_json::Value>(&key).unwrap()[field].to_string();
+        }
+        let window = value.split(',').next().filter(|_| sink.key == Some(SinkKey::OwnAndWindow));
+        match value {
+            "" => _ = rows.remove(&key),
+            _ => _ = rows.entry(key).or_default().insert(window.unwrap_or_default(), value),
+        }
+    }
+    let unnumbered = |row: &str| {
+        let mut parts = row.split("\"revision\":");
+        let first = parts.next().unwrap().to_owned();
+        parts.fold(first, |row, rest| row + "\"revision\":0" + rest.trim_start_matches(|c: char| c.is_ascii_digit()))
+    };
+    rows.into_values().flat_map(BTreeMap::into_values).map(unnumbered).collect()
 }
 
 /// Keeps the last result of each group and window, once those before it are seen to be in order and not repeated.

@@ -64,7 +64,13 @@ fn keeps_the_contract([first, second]: [&mut dyn Sink; 2], look: impl Fn() -> (u
 
 #[test]
 fn the_fake_keeps_the_contract() {
-    let shape = pipeline::Sink { name: "out".into(), input: Stream::Source(0), target: Target::TwoPhase, picky: false };
+    let shape = pipeline::Sink {
+        name: "out".into(),
+        input: Stream::Source(0),
+        target: Target::TwoPhase,
+        picky: false,
+        key: None,
+    };
     let (database, calm) = (RefCell::<Database>::default(), Fake::new(0));
     let [mut first, mut second] = [(); 2].map(|()| FakeSink::new(&shape, &database, &calm));
     keeps_the_contract([&mut first, &mut second], || (database.borrow().rows.len(), database.borrow().prepared.len()));

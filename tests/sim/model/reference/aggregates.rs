@@ -37,30 +37,33 @@ fn sum(numbers: impl IntoIterator<Item = i64>) -> Option<i64> {
 }
 
 fn extras(extra: Extra, events: &[&Event]) -> [Field; 2] {
-    let mut ordered: Vec<_> = (events.iter())
-        .filter_map(|event| Some((event.place(), event.row.get("v").int()?, event.row.get("u").int())))
-        .collect();
+    let field = |event: &Event, name| event.row.get(name).int();
+    let mut ordered: Vec<_> =
+        events.iter().map(|event| (event.place(), field(event, "v"), field(event, "u"))).collect();
     ordered.sort_unstable();
-    let values = || ordered.iter().map(|(_, v, _)| *v);
+    let with_nulls = || ordered.iter().map(|(_, v, _)| *v);
+    let values = || with_nulls().flatten();
     let distinct = || values().collect::<BTreeSet<_>>();
-    let list = |items: Vec<i64>| match items.is_empty() {
-        true => Field::Null,
-        false => Field::List(items.into_iter().map(Field::Int).collect()),
-    };
     match extra {
         Extra::Ends => [values().next().into(), values().next_back().into()],
         Extra::By => [-1, 1].map(|sign| {
             let candidates = ordered.iter().filter_map(|(_, v, u)| Some((sign * (*u)?, *v)));
-            candidates.min_by_key(|(by, _)| *by).map(|(_, v)| v).into()
+            candidates.min_by_key(|(by, _)| *by).and_then(|(_, v)| v).into()
         }),
-        Extra::Arrays => [list(values().take(3).collect()), list(distinct().into_iter().rev().take(4).collect())],
+        Extra::Arrays => {
+            let highest = with_nulls().find(Option::is_none).into_iter().chain(distinct().into_iter().rev().map(Some));
+            [
+                Field::List(with_nulls().take(3).map(Field::from).collect()),
+                Field::List(highest.take(4).map(Field::from).collect()),
+            ]
+        }
         Extra::Text => {
             let large: Vec<_> = values().filter(|v| *v > 11).map(|v| v.to_string()).collect();
             [if large.is_empty() { Field::Null } else { Field::Text(large.join("/").into()) }, sum(distinct()).into()]
         }
         Extra::Spread => {
             // The variance times the square of the count, which is a whole number.
-            let (count, squares) = (ordered.len() as i64, values().map(|v| v * v).sum::<i64>());
+            let (count, squares) = (values().count() as i64, values().map(|v| v * v).sum::<i64>());
             let spread = sum(values()).map(|sum| count * squares - sum * sum);
             [spread.into(), spread.filter(|_| count > 1).into()]
         }

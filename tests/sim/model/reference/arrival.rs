@@ -54,12 +54,19 @@ pub fn dedup(context: &Context<'_>, retention: i64, versioned: bool, events: Vec
     for copies in groups(context.job.pipeline.id(), events) {
         let mut kept: Vec<&Event> = Vec::new();
         for event in context.witness.arrivals(copies) {
-            let mut near = kept.iter().filter(|old| (old.time - event.time).abs() < retention);
-            if near.all(|old| versioned && event.row.get("u") > old.row.get("u")) {
+            let is_new = match kept.last().filter(|_| versioned) {
+                // However old a lower version is, it must not replace the row.
+                Some(last) => {
+                    event.row.get("u") > last.row.get("u") || kept.iter().all(|old| event.time >= old.time + retention)
+                }
+                None => kept.iter().all(|old| (old.time - event.time).abs() >= retention),
+            };
+            if is_new {
                 kept.push(event);
             }
         }
-        out.extend(kept.into_iter().cloned());
+        let replaced = if context.job.pipeline.changelog.is_some() { kept.len() - 1 } else { 0 };
+        out.extend(kept.into_iter().skip(replaced).cloned());
     }
     out.sort_by(|one, other| (one.origin, &one.element).cmp(&(other.origin, &other.element)));
     out

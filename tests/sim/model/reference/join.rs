@@ -1,7 +1,7 @@
 //! Joins, as a loop over every pair.
 
 use super::{Context, Event, Flow};
-use crate::model::pipeline::Join;
+use crate::model::pipeline::{Join, TableJoin};
 use crate::model::{Field, Row};
 
 fn pair(context: &Context<'_>, halves: [Option<&Event>; 2], time: i64) -> Event {
@@ -39,11 +39,28 @@ pub fn within_reach(context: &Context<'_>, join: Join, sides: &[Vec<&Event>]) ->
     Flow(out, context.watermark - before.max(after) - lateness)
 }
 
-pub fn flatten(names: [&str; 2], pairs: Vec<&Event>) -> Vec<Event> {
+pub fn of_tables(context: &Context<'_>, join: TableJoin, sides: &[Vec<&Event>]) -> Vec<Event> {
+    let matches = |left: &Event, right: &Event| {
+        left.row.get("k").int().is_some_and(|k| right.row.get(if join.foreign { "id" } else { "k" }).int() == Some(k))
+    };
+    let mut pairs = Vec::new();
+    for &left in &sides[0] {
+        let count = pairs.len();
+        pairs.extend(sides[1].iter().filter(|right| matches(left, right)).map(|&right| [Some(left), Some(right)]));
+        pairs.extend((join.outer > 0 && pairs.len() == count).then_some([Some(left), None]));
+    }
+    let alone = sides[1].iter().filter(|right| join.outer > 1 && !sides[0].iter().any(|left| matches(left, right)));
+    pairs.extend(alone.map(|&right| [None, Some(right)]));
+    pairs.into_iter().map(|halves| pair(context, halves, 0)).collect()
+}
+
+pub fn flatten(sides: [&str; 2], keeps_id: bool, pairs: Vec<&Event>) -> Vec<Event> {
     let flat = |event: &Event| {
-        let [left, right] = names.map(|side| event.row.get(side));
+        let [left, right] = sides.map(|side| event.row.get(side));
         let either = |name| if *left.get(name) == Field::Null { right.get(name) } else { left.get(name) }.clone();
-        Event { row: Row(vec![("k", either("k")), ("v", either("v")), ("u", right.get("u").clone())]), ..event.clone() }
+        let mut fields = vec![("k", either("k")), ("v", either("v")), ("u", right.get("u").clone())];
+        fields.extend(keeps_id.then(|| ("id", left.get("id").clone())));
+        Event { row: Row(fields), ..event.clone() }
     };
     pairs.into_iter().map(flat).collect()
 }

@@ -5,6 +5,7 @@ mod arrival;
 mod join;
 mod per_record;
 mod sessions;
+mod tables;
 mod watermarks;
 mod windows;
 
@@ -82,7 +83,10 @@ struct Context<'a> {
 pub fn expected(job: &Job, raises: &Raises, end: End, outputs: &Outputs) -> Expected {
     let (pipeline, mut expected, mut flows) = (&job.pipeline, Expected::default(), BTreeMap::new());
     for source in 0..pipeline.widths.len() {
-        let Flow(events, watermark) = watermarks::read(job, source, raises, &mut expected);
+        let Flow(events, watermark) = match pipeline.is_table(Stream::Source(source)) {
+            true => Flow(tables::rows(job, source, &mut expected), -NEVER),
+            false => watermarks::read(job, source, raises, &mut expected),
+        };
         flows.insert(Stream::Source(source), Flow(events, if end == End::Drain { NEVER } else { watermark }));
     }
     for (id, step) in pipeline.steps.iter().enumerate() {
@@ -114,13 +118,13 @@ fn admit<'e>(context: &mut Context<'_>, events: &'e [Event]) -> Vec<&'e Event> {
         let is_text = matches!(event.row.get("v"), Field::Text(_));
         let behind = event.watermark - event.time;
         let (is_late, is_bad) = match context.job.pipeline.steps[context.id].kind {
-            Kind::Filter | Kind::Increment(_) | Kind::Totals { .. } => (false, is_text),
+            Kind::Filter | Kind::Increment(_) | Kind::Totals { .. } | Kind::Top(_) => (false, is_text),
             Kind::Explode(_) => (false, is_null("items")),
-            Kind::Fan | Kind::Lookup { .. } | Kind::Flatten(_) => (false, false),
+            Kind::Fan | Kind::Lookup { .. } | Kind::Flatten { .. } | Kind::TableJoin(_) => (false, false),
             Kind::Dedup { .. } if is_null("id") => (false, true),
             Kind::Dedup { retention, versioned } => (behind >= retention, versioned && is_null("u")),
             Kind::Window(window, _) => (windows::open(window, event).next().is_none(), is_text),
-            Kind::Session(session, _) => (behind >= session.gap, is_text),
+            Kind::Session(session, _) => (behind >= session.gap + session.lateness, is_text),
             Kind::Trailing(..) => (behind > 0, is_text),
             Kind::Join(join) => (behind > join.lateness, false),
         };
@@ -141,7 +145,9 @@ fn apply(context: &mut Context<'_>, sides: &[Vec<&Event>]) -> Flow {
         Kind::Explode(clock) => watermarks::retime(context, clock, events, per_record::explode),
         Kind::Fan => Flow(events.into_iter().flat_map(per_record::fan).collect(), watermark),
         Kind::Lookup { as_of } => Flow(per_record::lookup(context.job, as_of, events), watermark),
-        Kind::Flatten(names) => Flow(join::flatten(names, events), watermark),
+        Kind::Flatten { sides, keeps_id } => Flow(join::flatten(sides, keeps_id, events), watermark),
+        Kind::TableJoin(join) => Flow(join::of_tables(context, join, sides), watermark),
+        Kind::Top(top) => Flow(tables::top(top, events), watermark),
         Kind::Dedup { retention, versioned } => Flow(arrival::dedup(context, retention, versioned, events), watermark),
         Kind::Window(window, grouping) => windows::fixed(context, window, grouping, events),
         Kind::Session(session, grouping) => sessions::sessions(context, session, grouping, events),

@@ -28,13 +28,16 @@ pub fn sessions(context: &mut Context<'_>, session: Session, grouping: Grouping,
             group.into_iter().partition(|event| event.time < event.watermark);
         taken.sort_by_key(|event| event.time);
         stragglers.sort_by_key(|event| (event.watermark, event.time));
-        for straggler in stragglers.into_iter().filter(|straggler| straggler.watermark < context.watermark) {
+        for straggler in stragglers.into_iter().filter(|straggler| straggler.watermark <= context.watermark) {
             let (before, index) =
                 (cut(session, &times(&taken)), taken.partition_point(|old| old.time < straggler.time));
             taken.insert(index, straggler);
             let after = cut(session, &times(&taken));
-            if before.iter().any(|old| old.1 <= straggler.watermark && !after.contains(old)) {
-                context.late.push(taken.remove(index).clone());
+            let changed = before.iter().filter(|old| !after.contains(old)).map(|(_, end, _)| *end);
+            if let Some(end) = changed.min().filter(|end| end + session.lateness <= straggler.watermark) {
+                taken.remove(index);
+                // Until that session closes, a record that is on time may still make it longer.
+                context.late.extend((end < context.watermark).then(|| straggler.clone()));
             }
         }
         for (start, end, count) in cut(session, &times(&taken)) {
@@ -42,5 +45,5 @@ pub fn sessions(context: &mut Context<'_>, session: Session, grouping: Grouping,
             out.extend((end < context.watermark).then(|| result(context, grouping, start..end, &events)));
         }
     }
-    Flow(out, context.watermark - 1)
+    Flow(out, context.watermark - session.lateness.max(1))
 }

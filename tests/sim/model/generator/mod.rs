@@ -1,11 +1,14 @@
 //! Makes random pipelines.
 
+mod tables;
+
 use fastrand::Rng;
 
 use super::pipeline::{
-    Clock, Extra, Grouping, Join, Kind, Pipeline, Session, Sink, Step, Stream, Target, Trailing, WITNESS, Window,
+    Changelog, Clock, Extra, Grouping, Join, Kind, Pipeline, Session, Sink, SinkKey, Step, Stream, Target, Trailing,
+    WITNESS, Window,
 };
-use super::{is_built, pick};
+use super::{changes, is_built, pick};
 
 const HOUR: i64 = 3_600_000;
 
@@ -15,6 +18,17 @@ struct Open {
     stream: Stream,
     /// Whether it still has each partition's records in their order.
     ordered: bool,
+    times: Times,
+}
+
+/// What the rules say of the event times of rows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Times {
+    /// They depend on when commits fell.
+    Open,
+    /// They are fixed, but rows may tie in event order.
+    Fixed,
+    Distinct,
 }
 
 struct Generator<'r> {
@@ -27,29 +41,8 @@ struct Generator<'r> {
     fans: usize,
 }
 
-pub fn pipeline(rng: &mut Rng) -> Pipeline {
-    let (unit, oddity) = (pick(rng, &[1, 1, 1_000, HOUR]), rng.u8(..5));
-    let pipeline = Pipeline {
-        widths: (0..rng.usize(1..=2)).map(|_| rng.i32(1..=3)).collect(),
-        unit,
-        clock: clock(rng, unit),
-        table_width: rng.i32(1..=2),
-        partitioned: oddity == 0,
-        idleness: (oddity == 1).then(|| (rng.i64(20..300), rng.bool())),
-        commit_interval: pick(rng, &[20, 100, 300]),
-        shuffle_partitions: rng.i32(1..=3),
-        halts: false,
-        steps: Vec::new(),
-        sinks: Vec::new(),
-    };
-    let unread: Vec<_> = (0..pipeline.widths.len()).map(Stream::Source).collect();
-    let open = unread.iter().map(|&stream| Open { stream, ordered: true }).collect();
-    let fans = match rng.u8(..32) {
-        0 => 2,
-        1..4 => 1,
-        _ => 0,
-    };
-    let mut generator = Generator { rng, pipeline, open, unread, fans };
+pub fn streams(rng: &mut Rng) -> Pipeline {
+    let mut generator = Generator::new(rng);
     for _ in 0..generator.rng.usize(1..=4) {
         generator.add_step();
     }
@@ -57,11 +50,51 @@ pub fn pipeline(rng: &mut Rng) -> Pipeline {
     generator.pipeline
 }
 
-fn clock(rng: &mut Rng, unit: i64) -> Clock {
-    Clock { out_of_orderness: unit * pick(rng, &[0, 1, 3, 10]), capped: rng.u8(..4) > 0 || !is_built("clocks") }
+pub fn tables(rng: &mut Rng) -> Pipeline {
+    use Changelog::{Debezium, Flagged, Tombstones, Versions};
+    let changelog = pick(rng, &[None, None, Some(Versions), Some(Tombstones), Some(Flagged), Some(Debezium)]);
+    let changelog = changelog.filter(|&changelog| changelog == Versions || is_built("changelog"));
+    let mut generator = Generator::new(rng);
+    let pipeline = &mut generator.pipeline;
+    if changelog.is_some() {
+        (pipeline.changelog, pipeline.partitioned, pipeline.idleness) = (changelog, false, None);
+        pipeline.clock.out_of_orderness = changes::OUT_OF_ORDERNESS * pipeline.unit;
+    }
+    generator.add_tables();
+    generator.pipeline
 }
 
-impl Generator<'_> {
+fn clock(rng: &mut Rng, unit: i64) -> Clock {
+    Clock { out_of_orderness: unit * pick(rng, &[0, 1, 3, 10]), capped: rng.u8(..4) > 0 }
+}
+
+impl<'r> Generator<'r> {
+    fn new(rng: &'r mut Rng) -> Self {
+        let (unit, oddity) = (pick(rng, &[1, 1, 1_000, HOUR]), rng.u8(..5));
+        let pipeline = Pipeline {
+            changelog: None,
+            widths: (0..rng.usize(1..=2)).map(|_| rng.i32(1..=3)).collect(),
+            unit,
+            clock: clock(rng, unit),
+            table_width: rng.i32(1..=2),
+            partitioned: oddity == 0,
+            idleness: (oddity == 1).then(|| (rng.i64(20..300), rng.bool())),
+            commit_interval: pick(rng, &[20, 100, 300]),
+            shuffle_partitions: rng.i32(1..=3),
+            halts: false,
+            steps: Vec::new(),
+            sinks: Vec::new(),
+        };
+        let unread: Vec<_> = (0..pipeline.widths.len()).map(Stream::Source).collect();
+        let open = unread.iter().map(|&stream| Open { stream, ordered: true, times: Times::Distinct }).collect();
+        let fans = match rng.u8(..32) {
+            0 => 2,
+            1..4 => 1,
+            _ => 0,
+        };
+        Self { rng, pipeline, open, unread, fans }
+    }
+
     fn one_in(&mut self, count: u8) -> bool {
         self.rng.u8(..count) == 0
     }
@@ -76,8 +109,16 @@ impl Generator<'_> {
             let targets = [Target::Kafka, Target::TwoPhase, Target::TwoPhase, Target::Files, Target::Outbox];
             let target = if outside { pick(self.rng, &targets) } else { Target::Kafka };
             let picky = !self.pipeline.revises(input) && self.one_in(if target == Target::Kafka { 16 } else { 2 });
-            self.pipeline.sinks.push(Sink { name: format!("out{}", self.pipeline.sinks.len()), input, target, picky });
+            let name = format!("out{}", self.pipeline.sinks.len());
+            self.pipeline.sinks.push(Sink { name, input, target, picky, key: None });
         }
+    }
+
+    /// Gives the last step a witness.
+    fn add_witness(&mut self, key: Option<SinkKey>) {
+        let id = self.pipeline.steps.len() - 1;
+        let (name, input) = (format!("{WITNESS}{id}"), Stream::Step(id));
+        self.pipeline.sinks.push(Sink { name, input, target: Target::Kafka, picky: false, key });
     }
 
     fn add_step(&mut self) {
@@ -89,70 +130,90 @@ impl Generator<'_> {
         let inputs: Vec<_> = [first].iter().chain(&other).map(|input| input.stream).collect();
         let from_sources = inputs.iter().all(|input| matches!(input, Stream::Source(_)));
         let ordered = !joins && (from_sources || (other.is_none() && first.ordered));
-        let kind = if joins { Kind::Join(self.join()) } else { self.kind(ordered) };
+        let times = if from_sources { Times::Distinct } else { other.map_or(first.times, |_| Times::Fixed) };
+        let kind = if joins { Kind::Join(self.join()) } else { self.kind(ordered, times) };
         self.unread.retain(|stream| !inputs.contains(stream) || self.rng.u8(..3) == 0);
         let (id, fate) = (self.pipeline.steps.len(), if kind.has_late() { self.rng.u8(..4) } else { 0 });
-        let names = [inputs[0].name(), inputs[inputs.len() - 1].name()];
+        let sides = [inputs[0].name(), inputs[inputs.len() - 1].name()];
         self.pipeline.steps.push(Step { kind, inputs, drops_late: fate == 1 });
         if fate == 2 {
             // A session's stragglers wait to be judged, and others pass them.
-            self.open.push(Open { stream: Stream::Late(id), ordered: ordered && !matches!(kind, Kind::Session(..)) });
+            self.open.push(Open {
+                stream: Stream::Late(id),
+                ordered: ordered && !matches!(kind, Kind::Session(..)),
+                times,
+            });
             self.unread.push(Stream::Late(id));
         }
         if let Kind::Dedup { .. } | Kind::Trailing(Trailing { by_arrival: true, .. }, _) = kind {
-            let name = format!("{WITNESS}{id}");
-            self.pipeline.sinks.push(Sink { name, input: Stream::Step(id), target: Target::Kafka, picky: false });
+            self.add_witness(None);
         }
         if joins {
             self.unread.push(Stream::Step(id));
             let inputs = vec![Stream::Step(id)];
-            self.pipeline.steps.push(Step { kind: Kind::Flatten(names), inputs, drops_late: false });
+            self.pipeline.steps.push(Step {
+                kind: Kind::Flatten { sides, keeps_id: false },
+                inputs,
+                drops_late: false,
+            });
         }
         let stream = Stream::Step(self.pipeline.steps.len() - 1);
         self.unread.push(stream);
-        if !kind.revises() {
+        if !self.pipeline.is_table(stream) {
             let is_keyed = kind.has_late() || matches!(kind, Kind::Lookup { as_of: true });
-            self.open.push(Open { stream, ordered: ordered && !is_keyed });
+            let is_new = matches!(kind, Kind::Window(..) | Kind::Session(..) | Kind::Join(_));
+            self.open.push(Open {
+                stream,
+                ordered: ordered && !is_keyed,
+                times: if is_new { Times::Fixed } else { times },
+            });
         }
     }
 
-    fn kind(&mut self, ordered: bool) -> Kind {
+    fn kind(&mut self, ordered: bool, times: Times) -> Kind {
         if self.fans > 0 && self.rng.bool() {
             self.fans -= 1;
             return Kind::Fan;
         }
-        let span = self.span(&[1, 2, 5, 12, 40]);
-        let keys = pick(self.rng, &[&[][..], &["k"], &["k"], &["p", "k"]]);
-        let extras = [Extra::Ends, Extra::Ends, Extra::By, Extra::Arrays, Extra::Text, Extra::Spread];
-        let extra = self.rng.bool().then(|| pick(self.rng, &extras[..if is_built("aggregates") { 6 } else { 1 }]));
-        let grouping = Grouping { keys, distinct: self.rng.bool(), extra };
-        let has_clock = ordered && self.pipeline.idleness.is_none() && self.rng.bool() && is_built("retime");
+        let (span, grouping) = (self.span(&[1, 2, 5, 12, 40]), self.grouping(times));
+        let has_clock = ordered && self.pipeline.idleness.is_none() && self.rng.bool();
         let clock = has_clock.then(|| clock(self.rng, self.pipeline.unit));
         match self.rng.u8(..22) {
             0 => Kind::Filter,
             1 | 2 => Kind::Increment(clock),
             3 if ordered => Kind::Explode(clock),
-            4 | 5 if is_built("lookup") => Kind::Lookup { as_of: !self.one_in(3) },
-            6..9 if ordered && is_built("dedup") => Kind::Dedup { retention: span, versioned: self.rng.bool() },
-            9..12 if is_built("sessions") => {
-                let gap = span.min(5 * self.pipeline.unit);
-                let max_length = self.one_in(3).then(|| gap + self.span(&[1, 2, 10]));
-                Kind::Session(Session { gap, max_length }, grouping)
-            }
+            4 | 5 => Kind::Lookup { as_of: !self.one_in(3) },
+            6..9 if ordered => Kind::Dedup { retention: span, versioned: self.rng.bool() },
+            9..12 => Kind::Session(self.session(span), grouping),
             12 => Kind::Totals { retention: None, grouping },
             13 if ordered && self.pipeline.widths.len() == 1 => {
                 let keys = pick(self.rng, &[&["p"][..], &["p", "k"]]);
                 Kind::Totals { retention: Some(span), grouping: Grouping { keys, ..grouping } }
             }
-            14..17 if is_built("trailing") => Kind::Trailing(self.trailing(span, ordered), grouping),
+            14..17 => Kind::Trailing(self.trailing(span, ordered), grouping),
             _ => Kind::Window(self.window(span), grouping),
         }
+    }
+
+    fn grouping(&mut self, times: Times) -> Grouping {
+        let keys = pick(self.rng, &[&[][..], &["k"], &["k"], &["p", "k"]]);
+        let extras = match times {
+            Times::Open => &[Extra::Spread][..],
+            Times::Fixed => &[Extra::Spread, Extra::Ends, Extra::Ends],
+            Times::Distinct => &[Extra::Spread, Extra::Ends, Extra::By, Extra::Arrays, Extra::Text],
+        };
+        let extra = self.rng.bool().then(|| pick(self.rng, extras));
+        Grouping { keys, distinct: self.rng.bool(), extra }
+    }
+
+    fn session(&mut self, span: i64) -> Session {
+        let gap = span.min(5 * self.pipeline.unit);
+        Session { gap, max_length: self.one_in(3).then(|| gap + self.span(&[1, 2, 10])), lateness: 0 }
     }
 
     fn join(&mut self) -> Join {
         let [before, after] = [(); 2].map(|()| self.span(&[0, 1, 2, 3]));
         let (lateness, time) = (self.span(&[0, 0, 2, 15]), pick(self.rng, &[None, None, Some(0), Some(1)]));
-        let (lateness, time) = if is_built("join") { (lateness, time) } else { (0, None) };
         Join { before, after, outer: self.rng.usize(..3), lateness, time }
     }
 
