@@ -39,7 +39,7 @@ impl<'p> Idleness<'p> {
     /// offset the task has reached, if there is any.
     pub fn judge(
         &mut self,
-        pipeline: &Pipeline<'_>,
+        pipeline: &Pipeline<'p>,
         (id, own): (TaskId, Marks),
         snapshot: Option<&OffsetsSnapshot>,
     ) -> Watermark {
@@ -50,8 +50,9 @@ impl<'p> Idleness<'p> {
         let is_quiet =
             |snapshot: &&OffsetsSnapshot| source.idle_after.is_some_and(|after| snapshot.taken >= self.since + after);
         let Some(snapshot) = snapshot.filter(is_quiet) else { return own.watermark };
+        let node = self.timeline.node;
         let others_of = |timeline: &'p Timeline| {
-            let is_own = move |task| task == id && timeline.node == self.timeline.node;
+            let is_own = move |task| task == id && timeline.node == node;
             let tasks = pipeline.layout.tasks_of(timeline.source).filter(move |&task| !is_own(task));
             tasks.map(move |task| snapshot.note(task, timeline))
         };

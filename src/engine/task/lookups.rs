@@ -31,12 +31,13 @@ impl Task<'_> {
     /// is passed over, since only the first reading sets it aside.
     pub fn resend_row(
         &mut self,
-        mut record: Record<'_>,
+        message: Record<'_>,
         lacks: impl Fn(&str) -> bool,
         env: &mut Env,
     ) -> Result<(), MissingSchema> {
         self.finish_backlog(env);
         let (plan, Input::Source { source, decoders, slots, .. }) = (self.plan, &mut self.input) else { return Ok(()) };
+        let mut record = message;
         match source::read((source, &plan.fields), &mut record, (decoders, slots), &mut env.schemas, env.now) {
             Ok(_) => {}
             Err(Unread::NeedsSchema(schema)) => return Err(schema),

@@ -11,7 +11,7 @@ pub(super) fn find(plan: &Plan, facts: &Facts, snapshot: &Snapshot, found: &mut 
     for (id, stage) in plan.stages.iter().enumerate() {
         let waiting =
             facts.tasks_of(id).filter_map(|(_, task)| task.committed.as_ref()).map(|(_, note)| note.waiting.count());
-        let Some(waiting) = Some(waiting.sum()).filter(|&waiting| waiting > 0) else { continue };
+        let Some(waiting) = Some(waiting.sum::<u64>()).filter(|&waiting| waiting > 0) else { continue };
         let mut tasks = plan.table_stages(id).into_iter().flat_map(|stage| facts.tasks_of(stage));
         let Some(cause) = tasks.find_map(|(task, _)| cause(plan, facts, task)) else { continue };
         let message =
