@@ -16,6 +16,7 @@ mod postgres;
 mod recovery;
 mod report;
 mod state;
+mod tables;
 mod throughput;
 
 use std::path::PathBuf;
@@ -57,6 +58,7 @@ fn run(options: Options) -> Result<(), String> {
                 Suite::Growth => bench.growth(&mut report),
                 Suite::Formats => bench.formats(&mut report),
                 Suite::State => state::larger_than_memory(&bench, &mut report),
+                Suite::Tables => tables::measure(&bench, &mut report),
                 Suite::Postgres => postgres::inserts(&bench, &mut report),
                 Suite::Soak => state::soak(&bench, &mut report),
             }

@@ -21,7 +21,7 @@ pub struct Options {
     /// How often to repeat everything
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub runs: u32,
-    /// How many records to time; the state suite's sizes follow it
+    /// How many records to time; the sizes of the state and tables suites follow it
     #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1_000..))]
     pub records: u64,
     /// How many records every engine gets before the clock starts
@@ -82,6 +82,8 @@ pub enum Suite {
     Formats,
     /// semel's dedup, window and join with more state than memory
     State,
+    /// semel's total of a table with more rows than memory, and the cost of a change as a group grows
+    Tables,
     /// semel's dedup and window under steady traffic, with state that expires
     Soak,
     /// semel's inserts beside COPY into the same table
@@ -97,6 +99,7 @@ impl Suite {
             Suite::Growth => "How the cost of a window grows",
             Suite::Formats => "Avro beside JSON",
             Suite::State => "State larger than memory (state_memory = 64MiB)",
+            Suite::Tables => "Tables",
             Suite::Soak => "Steady traffic with expiring state",
             Suite::Postgres => "Inserts into PostgreSQL, beside COPY",
         }

@@ -14,6 +14,7 @@ use crate::{Suite, chart};
 pub enum Metric {
     Rate,
     RatePerCpu,
+    CpuPerChange,
     PeakRss,
     Timed,
     P50,
@@ -34,6 +35,7 @@ impl Metric {
         match self {
             Metric::Rate => ("Thousand records/s", 1e3, 0),
             Metric::RatePerCpu => ("Thousand per CPU-second", 1e3, 0),
+            Metric::CpuPerChange => ("CPU per change, µs", 1e-6, 1),
             Metric::PeakRss => ("Peak RSS, MiB", 1.0, 0),
             Metric::Timed => ("Million records timed", 1e6, 2),
             Metric::P50 => ("p50, ms", 1.0, 0),

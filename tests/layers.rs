@@ -131,8 +131,15 @@ fn only_the_readers_know_toml() {
 #[test]
 fn a_type_of_step_or_sink_is_named_only_in_its_folder_and_its_list() {
     // Every pipeline is made of Kafka's topics, the engine holds the tables of lookups, and messages may show the
-    // fields that a window adds.
-    let allowed = ["sinks::kafka::spec::", "steps::lookup::", "steps::window::RESULT_FIELDS"];
+    // fields that a window adds. The last three are no types that a file can name: the planner adds them.
+    let allowed = [
+        "sinks::kafka::spec::",
+        "steps::lookup::",
+        "steps::window::RESULT_FIELDS",
+        "steps::source_table::",
+        "steps::materialize::",
+        "steps::sink_key::",
+    ];
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let (sources, mut report) = (sources(), String::new());
     for kind in ["steps", "sinks"] {

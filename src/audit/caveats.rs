@@ -137,7 +137,7 @@ impl Evidence<'_> {
         }
         if setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
             // Compaction leaves the last record of each key, unless that is a tombstone or for another window.
-            let keeps_all = target.rule == Rule::Last;
+            let keeps_all = matches!(target.rule, Rule::Last | Rule::Compacted);
             let most = if keeps_all { tally.count(Finding::Missing) - tally.vanished } else { u64::MAX };
             caveats.absent.push((format!("topic {name} is compacted"), most));
         }

@@ -186,6 +186,8 @@ impl Group {
             Side::Due => _ = self.candidates.insert(last.content),
             Side::NoCopy => self.sums[0] = self.sums[0].wrapping_add(last.content | 1),
             Side::EveryCopy => self.sums[1] = self.sums[1].wrapping_add(last.content | 1),
+            // A row may have come and gone in the run, and never have been there in the recomputation.
+            Side::Found if last.content == DELETED && self.candidates.is_empty() => self.is_matched = true,
             Side::Found => self.is_matched |= self.candidates.contains(&last.content),
             Side::Later | Side::Staged => {}
         }

@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use crate::plan::step::Step;
 use crate::plan::{Role, SourceId, StageId, StepId};
 use crate::steps::spec::{Produces, Timing};
+use crate::steps::table::ReadsAs;
 use crate::worker::Pipeline;
+
+/// The field in which a window counts its revisions.
+pub const REVISION: &str = "revision";
 
 #[derive(Clone, Default)]
 pub struct Flow {
@@ -18,6 +22,8 @@ pub struct Flow {
     pub loose: Option<String>,
     /// The step whose results these are revisions of, and whether they are still as it made them.
     pub revised: Option<(StepId, bool)>,
+    /// They may have a `revision` that counts those revisions.
+    pub is_numbered: bool,
     /// The last step that grouped them.
     pub grouped: Option<StepId>,
     /// They passed a `dedup` whose copies may come in any order.
@@ -51,9 +57,8 @@ impl Flow {
         if self.sources.is_empty() {
             return self.clone_from(other);
         }
-        if self.revised.or(other.revised).is_some() {
-            self.loosen(|| "it takes revisions together with other records, and their number depends on timing".into());
-        }
+        self.revised = self.revised.or(other.revised).map(|(step, _)| (step, false));
+        self.is_numbered |= other.is_numbered;
         self.grouped = self.grouped.or(other.grouped);
         let is_apart = self.sources.is_disjoint(&other.sources) && self.grouped.is_none();
         let is_abreast = self.stages == other.stages && !self.stateful && !other.stateful;
@@ -106,15 +111,14 @@ pub fn trace(pipeline: &Pipeline<'_>, mut each: impl FnMut(StageId, Role, &Flow)
 
 fn pass(pipeline: &Pipeline<'_>, step: StepId, stage: StageId, is_shuffled: bool, flow: &mut Flow) {
     let Pipeline { plan, layout, .. } = pipeline;
-    let Step { name, properties, reads, .. } = &plan.steps[step];
+    let Step { name, properties, reads, reads_as, shape, .. } = &plan.steps[step];
     let is_stateful = properties.state.is_some();
     if let Some((revised, is_direct)) = &mut flow.revised {
         *is_direct = false;
-        let keeps_the_last = properties.produces == Produces::OneForEach
-            && properties.depends_on == Timing::Nothing
-            && !is_stateful
-            && !reads.iter().any(|reads| reads.sees("revision"));
-        if !keeps_the_last {
+        let is_map = properties.produces == Produces::OneForEach && !is_stateful;
+        let sees_number =
+            flow.is_numbered && reads.iter().any(|reads| reads.sees(REVISION));
+        if sees_number || (*reads_as == ReadsAs::Versions && !is_map) {
             let revised = &plan.steps[*revised].name;
             flow.loosen(|| format!("step {name} sees each revision of {revised}, and their number depends on timing"));
         }
@@ -148,9 +152,12 @@ fn pass(pipeline: &Pipeline<'_>, step: StepId, stage: StageId, is_shuffled: bool
     };
     flow.stateful |= is_stateful;
     if let Produces::Groups(_) = properties.produces {
-        flow.grouped = Some(step);
+        (flow.grouped, flow.is_numbered) = (Some(step), properties.numbers_revisions());
     }
     if properties.revisions.is_some() {
         flow.revised = Some((step, true));
+    } else if matches!(reads_as, ReadsAs::OldRows | ReadsAs::TakesBack) {
+        // The changes of several rows meet here in any order. A final result is the same whatever that was.
+        flow.revised = shape.as_ref().map(|_| (step, false));
     }
 }

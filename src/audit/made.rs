@@ -44,7 +44,7 @@ impl<'a, 'c, 'f> Made<'a, 'c, 'f> {
 
     pub fn finish(self) -> Result<(), Failure> {
         let Self { targets, found, marks, .. } = self;
-        found.tables.iter_mut().try_for_each(|(&id, table)| table.finish(targets.plan, (id, &targets.all[id]), marks))
+        found.tables.iter_mut().try_for_each(|(&id, table)| table.finish((id, &targets.all[id]), marks))
     }
 
     fn turn(&mut self, lane: u64) -> (Side, Turn) {
@@ -57,6 +57,7 @@ impl<'a, 'c, 'f> Made<'a, 'c, 'f> {
         let task = ((self.task.stage as u64) << 32 | self.task.partition as u64).to_le_bytes();
         let of = |parts: [Option<&[u8]>; 3]| hash(parts) as u64;
         match target.flow.order {
+            _ if target.mirrors_a_table(self.targets.plan) && !target.flow.raced => 0,
             Order::Origin => {
                 of([Some(record.origin.topic.as_bytes()), Some(&record.origin.partition.to_le_bytes()), None])
             }

@@ -5,6 +5,7 @@ use std::io::Write;
 
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::flow::REVISION;
 use super::scratch::{Scratch, Spool, read_item};
 use super::sorter::Sorter;
 use super::targets::{Rule, Target, TargetId, Targets};
@@ -98,6 +99,16 @@ pub fn hash<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> u128 {
     })
 }
 
+/// A hash of an object less its revisions. A join puts those of its sides one level down.
+fn unnumbered(object: &[u8]) -> u128 {
+    let members = json::raw_members(object).filter(|(name, _)| *name != br#""revision""#);
+    members.fold(0, |sum: u128, (name, raw)| {
+        let is_side = json::is_object(raw) && json::member(raw, REVISION).is_some();
+        let value = if is_side { unnumbered(raw) } else { hash([Some(raw)]) };
+        hash([Some(&sum.to_le_bytes()[..]), Some(name), Some(&value.to_le_bytes())])
+    })
+}
+
 /// A message in a topic, or a line in a file.
 #[derive(Clone, Copy, Default)]
 pub struct Item<'a> {
@@ -162,29 +173,27 @@ impl Marks {
         let mut content = hash([item.key, item.value, Some(item.headers.0)]);
         let [key, value] = [0, 1].map(|part| self.decode(id, target.layouts[part]?, [item.key, item.value][part]?));
         let item = Item { key: key.as_deref().or(item.key), value: value.as_deref().or(item.value), ..item };
-        let is_read = target.flow.grouped.is_some();
+        let is_compacted = target.rule == Rule::Compacted;
+        let is_read = if is_compacted { target.flow.is_numbered } else { target.flow.grouped.is_some() };
         let object = item.value.filter(|value| is_read && format::validate(value, Format::Json).is_ok());
         let object = object.map(<[u8]>::trim_ascii).filter(|value| json::is_object(value));
-        let identity = match object {
+        let identity = match object.filter(|_| !is_compacted) {
             Some(object) => hash(target.fields.iter().map(|field| json::member(object, field))),
             None => hash([item.key]),
         };
-        let mut needed = target.fields.iter().chain((target.rule == Rule::Numbered).then_some(&"revision"));
+        let mut needed = target.fields.iter().chain((target.rule == Rule::Numbered).then_some(&REVISION));
         if side == Side::Due
-            && target.rule != Rule::Each
+            && matches!(target.rule, Rule::Last | Rule::Numbered)
             && needed.any(|field| object.and_then(|object| json::member(object, field)).is_none())
         {
             self.blurred.insert(id, "its schema leaves out a field that tells one revision from another");
         }
-        if target.rule == Rule::Numbered
-            && let Some(object) = object
-            && let Some(number) =
-                json::member(object, "revision").and_then(|raw| str::from_utf8(raw).ok()?.parse().ok())
-        {
-            let others = json::raw_members(object).filter(|(name, _)| *name != br#""revision""#);
-            content =
-                hash(others.flat_map(|(name, raw)| [Some(name), Some(raw)]).chain([item.key, Some(item.headers.0)]));
-            turn = Turn { lane: 0, order: number };
+        if let Some(object) = object.filter(|_| is_compacted || target.rule == Rule::Numbered) {
+            content = hash([Some(&unnumbered(object).to_le_bytes()[..]), item.key, Some(item.headers.0)]);
+            let number = json::member(object, REVISION).and_then(|raw| str::from_utf8(raw).ok()?.parse().ok());
+            turn = number.filter(|_| !is_compacted).map_or(turn, |order| Turn { lane: 0, order });
+        } else if is_compacted && item.value.is_none() {
+            content = DELETED;
         }
         let (key, value) = (item.key.unwrap_or_default(), item.value.unwrap_or(b"(tombstone)"));
         let shown = [

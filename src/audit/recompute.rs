@@ -113,7 +113,10 @@ impl Recompute<'_> {
                     offline.raise_timeline(task, timeline, raise, &mut out)?;
                 }
             }
+            // The tables that steps give are whole only now.
+            let given_early = std::mem::replace(&mut offline.has_whole_table, (0..plan.stages.len()).collect());
             offline.commit(&mut out)?;
+            offline.has_whole_table = given_early;
             self.fit_memory(&mut offline)?;
         }
         let read = Read { records, oldest: out.oldest, now };

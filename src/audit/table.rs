@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
+use super::flow::REVISION;
 use super::mark::{DELETED, Mark, Marks, Side, Turn, hash};
 use super::scratch::{Scratch, Spool, read_item};
 use super::targets::{Target, TargetId};
 use crate::engine::rows::SinkRow;
 use crate::model::wire::{Put, Reader};
-use crate::plan::Plan;
 use crate::sinks::connector::{TableReader, Value};
 use crate::worker::Failure;
 
@@ -97,18 +97,13 @@ impl<'p> Table<'p> {
     }
 
     /// Turns the rows that wait into marks.
-    pub fn finish(
-        &mut self,
-        plan: &Plan,
-        (id, target): (TargetId, &Target<'_>),
-        marks: &mut Marks,
-    ) -> Result<(), Failure> {
+    pub fn finish(&mut self, (id, target): (TargetId, &Target<'_>), marks: &mut Marks) -> Result<(), Failure> {
         self.convert()?;
         let names = self.reader.columns();
-        let is_numbered = target.flow.revised.is_some_and(|(step, _)| plan.steps[step].properties.numbers_revisions());
+        let is_numbered = target.flow.is_numbered;
         // A window's revision depends on timing.
         let is_known =
-            |&at: &usize| !(self.is_left[at] || (is_numbered && self.reader.is_filled_from(names[at], "revision")));
+            |&at: &usize| !(self.is_left[at] || (is_numbered && self.reader.is_filled_from(names[at], REVISION)));
         // With no rows to go by, every column is shown.
         let is_used = |&at: &usize| self.is_given[at] || !self.is_given.contains(&true);
         let compared =

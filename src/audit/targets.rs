@@ -9,6 +9,7 @@ use crate::plan::sink::{Acks, KafkaSink, Sink};
 use crate::plan::{Plan, Role, SinkId, StageId};
 use crate::sinks::spec::Holds;
 use crate::steps::spec::{Produces, TimeUse, Timing};
+use crate::steps::table::Deletes;
 use crate::worker::Pipeline;
 
 pub type TargetId = usize;
@@ -34,6 +35,8 @@ pub enum Rule {
     Last,
     /// The same, and those for a key are numbered from 0 with no gap.
     Numbered,
+    /// Only the last message with each Kafka key counts, and a tombstone is as good as none.
+    Compacted,
 }
 
 pub struct Targets<'p> {
@@ -72,8 +75,14 @@ impl<'p> Targets<'p> {
                     &plan.sinks[sink].name
                 }
             };
-            // Letters about revisions are left out on both sides.
-            components.entry(&**name).or_default().join(&Flow { revised: None, grouped: None, ..flow.clone() });
+            // Letters about the revisions of a group are left out on both sides. Others have a source's origin.
+            let mut letters = Flow { revised: None, grouped: None, ..flow.clone() };
+            if let Some(step) = flow.revised.map(|(step, _)| &plan.steps[step])
+                && !matches!(step.properties.produces, Produces::Groups(_))
+            {
+                letters.loosen(|| format!("which rows {} gives on the way to its last depends on timing", step.name));
+            }
+            components.entry(&**name).or_default().join(&letters);
         });
         let mut targets = Self { plan, all: Vec::new(), of_sink: Vec::new(), of_letters: BTreeMap::new(), races };
         sinks.into_iter().enumerate().for_each(|(sink, flow)| targets.add_sink(sink, flow));
@@ -140,6 +149,11 @@ impl<'p> Target<'p> {
         self.sink(plan).is_some_and(|sink| sink.properties.holds == Holds::Upserts)
     }
 
+    /// Whether all that it holds is one table's rows.
+    pub fn mirrors_a_table(&self, plan: &Plan) -> bool {
+        matches!(self.sinks[..], [only] if plan.sinks[only].mirrors_a_table())
+    }
+
     fn choose_rule(&mut self, plan: &'p Plan) {
         if let (Some(sink), 1) = (self.kafka(plan), self.sinks.len()) {
             self.layouts = [&sink.key_encoding, &sink.encoding].map(|encoding| match encoding.as_deref()? {
@@ -161,7 +175,12 @@ impl<'p> Target<'p> {
                 }
                 _ => true,
             };
-            if !is_direct || !is_whole || self.is_table(plan) {
+            let only_grows = matches!(plan.steps[step].properties.produces, Produces::Groups(_))
+                && plan.steps[step].shape.as_ref().is_some_and(|table| table.deletes == Deletes::Never);
+            let are_told_apart = is_direct && is_whole && only_grows && !self.is_table(plan);
+            if !are_told_apart && self.mirrors_a_table(plan) {
+                self.rule = Rule::Compacted;
+            } else if !are_told_apart {
                 let name = &plan.steps[step].name;
                 self.flow.loosen(|| {
                     format!("the revisions of {name} cannot be told apart there, and their number depends on timing")

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{file, logs, print};
+use super::{envelopes, file, logs, print};
 use crate::daemon::{edit, start};
 use crate::kafka::{Cluster, KafkaProbe, check_properties, topics};
 use crate::plan::{Plan, Purpose};
@@ -25,6 +25,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if arguments.connect {
         let cluster = check_cluster(&plan);
         let ids = if cluster.is_ok() { KafkaProbe::newest_schema_ids(&plan) } else { Default::default() };
+        if cluster.is_ok() {
+            envelopes::warnings(&plan, ids.clone()).iter().for_each(|warning| warn(warning));
+        }
         let registry = registry::probe(&plan, &ids).map(|warning| warning.iter().for_each(|warning| warn(warning)));
         let outcomes = [cluster, sinks::probe(&plan, Occasion::Check), registry];
         let failures = outcomes.into_iter().filter_map(Result::err);

@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod completions;
 mod dead_letters;
+mod envelopes;
 mod file;
 mod init;
 mod logs;

@@ -23,6 +23,7 @@ mod shuffle_receiver;
 mod shuffle_sender;
 mod sink_changes;
 mod source;
+mod source_reader;
 mod tables;
 mod task;
 

@@ -154,13 +154,16 @@ impl<'p> Node<'p> {
         let (record, no_fields) = (&Record { change: Change::NONE, ..*row.record }, &Slots::default());
         let own = Row { record, slots: if record.value.is_some() { row.slots } else { no_fields } };
         let old = old.as_ref().map(|record| Row { record, slots: &slots });
-        let change = RowChange { key, old, new: record.value.map(|_| own), watermark: record.watermark };
+        let change =
+            RowChange { key, old, new: record.value.map(|_| own), watermark: record.watermark, time: record.time };
         if let Role::Sink(id) | Role::Enqueue(id, _) = self.component.edges.role {
             if sink_changes::each_write(&plan.sinks[id], change, own, |row| self.take(side, row, later, env)).is_err() {
                 self.component.halt_as_malformed(env);
             }
         } else {
-            self.component.counts.taken += u64::from(cursor.is_none());
+            // The rows of a lookup's table are none of its records.
+            let is_row = side == Side::Right && plan.takes_rows(self.component.edges.role);
+            self.component.counts.taken += u64::from(cursor.is_none() && !is_row);
             if self.component.counts.taken > self.next_sample {
                 self.inspect(side, own, later, env);
             }
@@ -204,6 +207,10 @@ impl<'p> Node<'p> {
         later: &mut [Node<'p>],
         env: &mut Env,
     ) {
+        if let (StepError::OldRowStays, Some(old)) = (&error, change.old) {
+            let record = &old.record.tombstone(change.watermark);
+            return self.handle_error(side, Row { record, slots: &Slots::default() }, error, later, env);
+        }
         if let (Some(old), Some(_)) = (change.old, change.new)
             && let Err(StepError::OutputFull(cursor)) =
                 self.apply_change(side, RowChange { new: None, ..change }, None, later, env)
@@ -260,8 +267,10 @@ impl<'p> Node<'p> {
         let component = &mut self.component;
         component.side = side;
         match error {
-            StepError::Late if component.edges.late.is_empty() => component.set_aside_late(row.record, env),
-            StepError::Late => {
+            StepError::Late | StepError::OldRowStays if component.edges.late.is_empty() => {
+                component.set_aside_late(row.record, env)
+            }
+            StepError::Late | StepError::OldRowStays => {
                 component.counts.late += 1;
                 forward(&component.edges.late, component.index, later, row, env);
             }
@@ -454,7 +463,7 @@ impl Keyed<'_> {
         let record = received.record.copied().unwrap_or(Record { value: Some(note), origin, ..Record::default() });
         match error {
             StepError::Late if received.record.is_some() => out.late(&record),
-            StepError::Late => out.component.set_aside_late(&record, out.env),
+            StepError::Late | StepError::OldRowStays => out.component.set_aside_late(&record, out.env),
             StepError::Bad(error) => out.component.set_aside(&record, Reason::Expression, &error, out.env),
             StepError::Malformed => out.component.halt_as_malformed(out.env),
             StepError::OutputFull(cursor) => self.defer(received, Some(cursor), out),
@@ -506,8 +515,8 @@ impl ShuffleWriter for InPlace<'_, '_, '_> {
         self.keyed.receive(ShuffleRecord { payload, record, cursor: None }, self.out);
     }
 
-    fn broadcast(&mut self, payload: &[u8]) {
-        self.write(0, payload, None);
+    fn broadcast(&mut self, payload: &[u8], record: Option<&Record<'_>>) {
+        self.write(0, payload, record);
     }
 
     fn forward_watermark(&mut self) {

@@ -69,6 +69,7 @@ pub fn unseal(message: &[u8]) -> Result<Reader<'_>, Malformed> {
     if xxh3_64(rest) == u64::from_le_bytes(*sum) { Ok(Reader(rest)) } else { Err(Malformed) }
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is a record, and none is kept")]
 pub enum Entry<'a> {
     Watermark(Watermark),
     Release(Watermark),

@@ -130,9 +130,9 @@ impl ShuffleWriter for Writer<'_, '_> {
         self.sender.write_to(partition, payload, record, self.batch);
     }
 
-    fn broadcast(&mut self, payload: &[u8]) {
+    fn broadcast(&mut self, payload: &[u8], record: Option<&Record<'_>>) {
         for partition in 0..self.sender.buffers.len() {
-            self.sender.write_to(partition, payload, None, self.batch);
+            self.sender.write_to(partition, payload, record, self.batch);
         }
     }
 

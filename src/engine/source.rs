@@ -32,6 +32,26 @@ pub fn read<'a>(
     schemas: &mut Schemas,
     now: WallTime,
 ) -> Result<Option<AssignedTime>, Unread> {
+    decode((source, fields), record, (decoders, slots), schemas, now)?;
+    match source.time.assign(Row { record, slots }, now) {
+        Ok(assigned) => {
+            record.time = assigned.time;
+            Ok(Some(assigned))
+        }
+        Err(_) if record.value.is_none() => Ok(None),
+        Err(error) => Err(Unread::Bad(Reason::EventTime, error)),
+    }
+}
+
+/// The same, but its time is only its Kafka timestamp.
+#[inline]
+pub fn decode<'a>(
+    (source, fields): (&Source, &Fields),
+    record: &mut Record<'a>,
+    (decoders, slots): (&'a mut Decoders, &mut Slots),
+    schemas: &mut Schemas,
+    now: WallTime,
+) -> Result<(), Unread> {
     (record.format, record.key_format) = (source.format, source.key_format);
     record.time = EventTime(record.timestamp.unwrap_or(now.0).min(now.plus(source.time.max_ahead).0));
     let mut decode = |decoders: &'a mut Decoders| {
@@ -49,15 +69,7 @@ pub fn read<'a>(
     decode(decoders).map_err(|undecoded| match undecoded {
         Undecoded::Bad(error) => Unread::Bad(Reason::Decode, error),
         Undecoded::NeedsSchema(schema) => Unread::NeedsSchema(schema),
-    })?;
-    match source.time.assign(Row { record, slots }, now) {
-        Ok(assigned) => {
-            record.time = assigned.time;
-            Ok(Some(assigned))
-        }
-        Err(_) if record.value.is_none() => Ok(None),
-        Err(error) => Err(Unread::Bad(Reason::EventTime, error)),
-    }
+    })
 }
 
 #[inline]

@@ -17,20 +17,15 @@ use super::node::Operator;
 use super::rows::{FirstTry, Replay, SinkRow};
 use super::shuffle::{self, Entry, Header};
 use super::shuffle_receiver::{self, ShuffleReceiver};
-use super::source::{self, Decoders, Unread};
-use super::tables;
-use crate::expr::Row;
+use super::source_reader::SourceReader;
 use crate::format::decode::MissingSchema;
-use crate::format::fields::Slots;
 use crate::model::event_time::Watermark;
 use crate::model::notice::{Notice, Notices};
 use crate::model::record::Record;
 use crate::model::wire::{Malformed, Reader};
-use crate::plan::{Plan, Role, SinkId, Source, StageId};
+use crate::plan::{Plan, Role, SinkId, StageId};
 use crate::state::Store;
-use crate::steps::lookup::Lookup;
-use crate::steps::lookup::key::{keyless_rows, table_key};
-use crate::steps::operator::{Output, ShuffleRecord};
+use crate::steps::operator::ShuffleRecord;
 use crate::steps::spec::Produces;
 
 /// How many entries of a shuffle message are decoded before the first is processed.
@@ -62,14 +57,8 @@ impl Progress {
 }
 
 enum Input<'p> {
-    Source { source: &'p Source, decoders: Box<Decoders>, slots: Slots, tables: Vec<&'p Lookup>, noticed: Noticed },
+    Source(Box<SourceReader<'p>>),
     Shuffle(Box<ShuffleReceiver<'p>>),
-}
-
-/// The notices about its source that a task has given. Each may apply to every record.
-#[derive(Default)]
-struct Noticed {
-    keyless_row: bool,
 }
 
 pub struct Task<'p> {
@@ -118,7 +107,7 @@ impl<'p> Task<'p> {
     ) -> Self {
         let mut watermark = progress.watermark;
         let input = match plan.sources.get(id.stage) {
-            Some(source) => {
+            Some(_) => {
                 // An edit may have removed a step's `event_time`. The steps after it must not see their watermark fall.
                 let is_timed = |name: &String| {
                     plan.stages[id.stage]
@@ -128,14 +117,7 @@ impl<'p> Task<'p> {
                 };
                 let removed = progress.marks.iter().filter(|(name, _)| !is_timed(name));
                 watermark = removed.map(|(_, marks)| marks.watermark).fold(watermark, Ord::max);
-                let tables = tables::loaded_lookups(plan, id.stage).map(|(_, lookup)| lookup).collect();
-                Input::Source {
-                    source,
-                    decoders: Box::default(),
-                    slots: Slots::default(),
-                    tables,
-                    noticed: Noticed::default(),
-                }
+                Input::Source(Box::new(SourceReader::new(plan, id.stage)))
             }
             None => {
                 let receiver = ShuffleReceiver::new(
@@ -190,7 +172,7 @@ impl<'p> Task<'p> {
         }
         env.batch.rows.at = (self.id, self.next);
         match self.input {
-            Input::Source { .. } => {
+            Input::Source(_) => {
                 self.read_source(message, env)?;
                 if !self.note_halt(env) {
                     self.next = Position { offset: offset + 1, entry: 0 };
@@ -294,32 +276,10 @@ impl<'p> Task<'p> {
 
     #[inline]
     fn read_source(&mut self, message: Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
-        let Input::Source { source, decoders, slots, tables, noticed } = &mut self.input else { return Ok(()) };
+        let Input::Source(reader) = &mut self.input else { return Ok(()) };
         let (_, mut out) = self.graph.at(0, env);
-        let mut record = Record { watermark: self.watermark, released: out.component.marks.released, ..message };
-        let (schemas, now) = (&mut out.env.schemas, out.env.now);
-        let outcome = source::read((source, &self.plan.fields), &mut record, (decoders, slots), schemas, now);
-        out.component.counts.taken += u64::from(!matches!(outcome, Err(Unread::NeedsSchema(_))));
-        match outcome {
-            Ok(Some(assigned)) => out.component.note_time(assigned, out.env),
-            Ok(None) => {}
-            Err(Unread::NeedsSchema(schema)) => return Err(schema),
-            Err(Unread::Bad(reason, error)) => {
-                out.component.set_aside(&record, reason, &error, out.env);
-                return Ok(());
-            }
-        }
-        let row = Row { record: &record, slots };
-        for table in tables.iter().filter(|_| record.value.is_some()) {
-            match table_key(table, row) {
-                Err(error) => out.reject(&record, &error),
-                Ok(None) if table.table_key.is_none() && !std::mem::replace(&mut noticed.keyless_row, true) => {
-                    out.component.notify(keyless_rows(&source.name), out.env);
-                }
-                Ok(_) => {}
-            }
-        }
-        out.pass(row);
+        reader
+            .read(Record { watermark: self.watermark, released: out.component.marks.released, ..message }, &mut out)?;
         // A step with times of its own may have moved its watermark, although the source has not.
         let watermark = out.component.marks.watermark;
         if watermark > self.watermark || self.has_timed_steps {
@@ -571,7 +531,7 @@ impl<'p> Task<'p> {
 
     pub fn progress(&self) -> ResumePoint {
         let (upstream, upstream_releases) = match &self.input {
-            Input::Source { .. } => Default::default(),
+            Input::Source(_) => Default::default(),
             Input::Shuffle(receiver) => (receiver.upstream_watermarks(), receiver.upstream_releases()),
         };
         let counts = self.graph.nodes.iter().map(|node| (node.component.id.clone(), node.component.counts)).collect();
@@ -595,7 +555,7 @@ impl<'p> Task<'p> {
 
     pub fn stores(&mut self) -> impl Iterator<Item = (&'p str, &mut Store)> {
         let parts = match &mut self.input {
-            Input::Source { .. } => None,
+            Input::Source(_) => None,
             Input::Shuffle(receiver) => Some((shuffle_receiver::PARTS, &mut receiver.parts)),
         };
         let backlog = self.can_suspend.then_some((backlog::STORE, &mut self.backlog.store));

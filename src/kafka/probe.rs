@@ -22,7 +22,7 @@ use crate::worker::checkpoint::{Checkpoint, Key, OffsetMetadata};
 use crate::worker::control::Control;
 use crate::worker::{Failure, Fault};
 
-/// How many records of each partition are looked at for schema ids.
+/// How many records of each partition are looked at, for schema ids and Debezium's envelopes.
 const SAMPLED_RECORDS: usize = 10;
 
 pub struct KafkaProbe<'p> {
@@ -69,22 +69,30 @@ impl<'p> KafkaProbe<'p> {
         let sources = plan
             .sources
             .iter()
-            .map(|source| (&source.topic, [&source.key_decoding, &source.decoding].map(is_registered)));
-        let sources: Vec<_> = sources.filter(|(_, parts)| parts.contains(&true)).collect();
-        let look = || Self::new(Cluster::connect(plan).ok()?).look(false).ok();
-        let Some(mut facts) = sources.first().and_then(|_| look()) else { return BTreeSet::new() };
-        facts.topics.retain(|name, _| sources.iter().any(|(topic, _)| *topic == name));
-        let mut tails = Tails::new(SAMPLED_RECORDS);
-        let ids = |record: &Record<'_>| [record.key, record.value].map(|bytes| Some(split_prefix(bytes?)?.0));
-        tails.update(&mut TailReader::new(plan), facts::Use::Source, &mut facts, |record| Some(Ok(ids(record))));
+            .map(|source| (&*source.topic, [&source.key_decoding, &source.decoding].map(is_registered)));
+        let (topics, parts): (Vec<_>, Vec<_>) = sources.filter(|(_, parts)| parts.contains(&true)).unzip();
+        let ids = |record: &Record<'_>| Some([record.key, record.value].map(|bytes| Some(split_prefix(bytes?)?.0)));
         let mut found = BTreeSet::new();
-        for (topic, parts) in sources {
-            let partitions = 0..facts.topics.get(topic).map_or(0, |topic| topic.partitions.len() as i32);
-            for ids in partitions.flat_map(|partition| tails.of(topic, partition)) {
+        for (records, parts) in Self::newest(plan, &topics, ids).into_iter().zip(parts) {
+            for ids in records {
                 found.extend(ids.iter().zip(parts).filter_map(|(id, is_registered)| id.filter(|_| is_registered)));
             }
         }
         found
+    }
+
+    /// For each of these sources' topics, what `view` makes of the newest records that it does not pass over.
+    pub fn newest<T: Clone>(plan: &'p Plan, topics: &[&str], view: impl Fn(&Record<'_>) -> Option<T>) -> Vec<Vec<T>> {
+        let look = || Self::new(Cluster::connect(plan).ok()?).look(false).ok();
+        let Some(mut facts) = topics.first().and_then(|_| look()) else { return Vec::new() };
+        facts.topics.retain(|name, _| topics.contains(&&**name));
+        let mut tails = Tails::new(SAMPLED_RECORDS);
+        tails.update(&mut TailReader::new(plan), facts::Use::Source, &mut facts, |record| view(record).map(Ok));
+        let newest = |topic: &&str| {
+            let partitions = 0..facts.topics.get(*topic).map_or(0, |topic| topic.partitions.len() as i32);
+            partitions.flat_map(|partition| tails.of(topic, partition)).cloned().collect()
+        };
+        topics.iter().map(newest).collect()
     }
 
     fn topics(&self, found: &ClusterMetadata) -> BTreeMap<String, TopicFacts> {

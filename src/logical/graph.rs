@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Input, Late, Pipeline, Producer};
+use super::{Component, Input, Late, Pipeline, Producer, Step};
 use crate::config::Problems;
+use crate::steps::table::ReadsAs;
 
 impl Producer {
     pub fn step(self) -> Option<usize> {
@@ -81,7 +82,7 @@ impl Pipeline {
                 problems.error(
                     &input.span,
                     format!("no record is ever late for steps.{}", step.name),
-                    "read \".late\" of a dedup, window, trailing or join step",
+                    "read \".late\" of a dedup, window or trailing step, or of a join with before or after",
                 );
             }
         }
@@ -89,31 +90,37 @@ impl Pipeline {
 
     /// Refuses to aggregate the versions of a table's rows as if they were facts, however many steps lie between.
     pub(super) fn check_revisions(&self, order: &[usize], problems: &Problems) {
-        // For each step, a step whose revisions are among what it takes in, and among what it gives out.
-        let mut taken_in = vec![None; self.steps.len()];
-        let mut given_out: Vec<Option<(&str, &str)>> = vec![None; self.steps.len()];
+        // For each step: the step at which its table begins, and one whose versions are among its records as facts.
+        let (mut tables, mut facts) = (vec![None; self.steps.len()], vec![None; self.steps.len()]);
+        // The same for its late records.
+        let mut late = vec![None; self.steps.len()];
         for &id in order {
-            let step = &self.steps[id];
-            let revised = step.inputs.iter().find_map(|input| match input.from {
+            let Some(step) = &self.steps[id].spec else { continue };
+            let versions = |input: &Input| match input.from {
                 Producer::Source(_) => None,
-                Producer::Step(read) => Some((input, given_out[read]?)),
-                Producer::Late(read) => Some((input, taken_in[read]?)),
-            });
-            let aggregates = step.properties().is_some_and(|own| own.aggregates);
-            match revised {
-Some((input, _)) if aggregates && input.is_table => {}
-                Some((input, (origin, cause))) if aggregates => problems
-                    .error(
-                        &input.span,
-                        format!("steps.{origin} revises its results ({cause}), so aggregating them would count twice"),
-                        format!(
-                            "read the input of steps.{origin} instead, or total it in an aggregate or a window that reads only tables"
-                        ),
-                    ),
-                _ => taken_in[id] = revised.map(|(_, origin)| origin),
+                Producer::Step(read) => tables[read].or(facts[read]),
+                Producer::Late(read) => late[read],
+            };
+            let as_facts = |input: &Input| match input.from {
+                Producer::Step(read) if input.is_table => facts[read],
+                _ => versions(input),
+            };
+            let mut inputs = self.steps[id].streams();
+            let (any, mut found) =
+                (inputs.clone().find_map(versions), inputs.find_map(|input| Some((input, as_facts(input)?))));
+            if let Some((input, origin)) = found.take_if(|_| step.properties.aggregates) {
+                let origin: &Component<Step> = &self.steps[origin];
+                let revisions = origin.properties().and_then(|own| own.revisions);
+                let (name, cause) = (origin.path(), revisions.map_or("it gives a table", |revisions| revisions.cause));
+                problems.error(
+                    &input.span,
+                    format!("{name} revises its results ({cause}), so aggregating them would count twice"),
+                    format!("read the records that {name} is made from, or use an aggregate, a top or a window with no gap, which take old rows back if they read only tables"),
+                );
             }
-            let own = step.properties().and_then(|own| own.revisions).map(|revisions| (&*step.name, revisions.cause));
-            given_out[id] = own.or(taken_in[id]);
+            let passes = matches!(step.reads_as, ReadsAs::Passes | ReadsAs::Amends);
+            tables[id] = step.gives.as_ref().and(if passes { any } else { Some(id) });
+            (facts[id], late[id]) = (found.map(|(_, origin)| origin), any);
         }
     }
 

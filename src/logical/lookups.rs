@@ -2,27 +2,35 @@
 
 use std::any::Any;
 
-use super::{Late, Pipeline};
-use crate::config::Problems;
-use crate::steps::lookup::Lookup;
+use super::{Input, Pipeline, Producer};
+use crate::config::Port;
+use crate::steps::lookup::{Lookup, TableOrigin};
+use crate::steps::spec::Produces;
 
-pub(super) fn settle(pipeline: &mut Pipeline, problems: &Problems) {
-    for component in &mut pipeline.steps {
-        let source = component.table().and_then(|source| pipeline.sources[source].spec.as_ref());
+pub(super) fn settle(pipeline: &mut Pipeline, order: &[usize]) {
+    // For each step, whether its records still have the times that some `event_time` gave them.
+    let mut has_times = vec![false; pipeline.steps.len()];
+    for &id in order {
+        let component = &mut pipeline.steps[id];
+        let source = |source: usize| pipeline.sources[source].spec.as_ref();
+        let is_timed = |input: &Input| match input.from {
+            Producer::Source(id) => source(id).is_some_and(|source| source.time.event_time.is_some()),
+            Producer::Step(id) | Producer::Late(id) => has_times[id],
+        };
+        let table = component.inputs.iter().find(|input| input.port == Port::Table);
+        let (origin, reads_times) =
+            (table.map(|table| (table.from, is_timed(table))), component.streams().all(is_timed));
         let Some(step) = &mut component.spec else { continue };
-        let Some(lookup) = (&mut *step.spec as &mut dyn Any).downcast_mut::<Lookup>() else { continue };
-        if !lookup.has_retention() {
-            component.late = Some(Late::Never);
+        let makes_records = matches!(step.properties.produces, Produces::Groups(_) | Produces::Pairs);
+        has_times[id] = step.time.is_some() || (reads_times && !makes_records);
+        if let Some((lookup, (from, is_timed))) = (&mut *step.spec as &mut dyn Any).downcast_mut::<Lookup>().zip(origin)
+        {
+            match from {
+                Producer::Source(id) => source(id)
+                    .into_iter()
+                    .for_each(|source| lookup.set_table(TableOrigin::Topic(source.key_format), is_timed)),
+                Producer::Step(_) | Producer::Late(_) => lookup.set_table(TableOrigin::Step, is_timed),
+            }
         }
-        let Some(source) = source else { continue };
-        lookup.set_table(source.time.event_time.is_some(), source.key_format);
-        if lookup.has_retention() && !lookup.is_keyed() {
-            problems.error(
-                &component.span,
-                "retention has no effect, since a lookup of the latest row keeps no older ones",
-                format!("remove retention, or look up as of event time: set event_time on sources.{}", source.name),
-            );
-        }
-        step.properties = step.spec.properties();
     }
 }

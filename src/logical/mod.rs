@@ -8,6 +8,7 @@ mod graph;
 mod lookups;
 mod names;
 pub mod source;
+mod source_tables;
 mod tables;
 pub mod topics;
 
@@ -17,6 +18,7 @@ use crate::config::{KnownFields, Mentions, Name, Port, Problems, Span};
 use crate::format::decode::Decoding;
 use crate::sinks::spec::{Destination, SinkSpec};
 use crate::steps::event_time::TimeAssigner;
+use crate::steps::source_table;
 use crate::steps::spec::{Properties, StepSpec};
 use crate::steps::table::{Demand, ReadsAs, TableShape};
 use source::Source;
@@ -129,6 +131,21 @@ impl<T> Component<T> {
 }
 
 impl Component<Step> {
+    /// A step that the planner adds for the source, step or sink at `span`.
+    fn implicit(name: String, span: &Span, inputs: Vec<Input>, step: Step) -> Self {
+        let (span, (links, mentions, written)) = (span.clone(), Default::default());
+        Self { name, span, links, inputs, mentions, written, late: Some(Late::Never), spec: Some(step) }
+    }
+
+    /// Its key in the file, or that of the source whose rows it holds.
+    pub fn path(&self) -> String {
+        match self.spec.as_ref().filter(|step| step.type_name == source_table::TYPE_NAME).and(self.name.split_once('.'))
+        {
+            Some((source, _)) => format!("sources.{source}"),
+            None => format!("steps.{}", self.name),
+        }
+    }
+
     pub fn properties(&self) -> Option<&Properties> {
         self.spec.as_ref().map(|step| &step.properties)
     }
@@ -141,11 +158,12 @@ impl Component<Step> {
 impl Pipeline {
     pub fn check(&mut self, problems: &Problems) -> Analysis {
         names::resolve(self, problems);
-        lookups::settle(self, problems);
         self.warn_of_unread(problems);
+        source_tables::insert(self);
         let mut order = self.order(problems);
-        self.check_late_readers(problems);
+        lookups::settle(self, &order);
         tables::connect(self, &mut order, problems);
+        self.check_late_readers(problems);
         self.check_revisions(&order, problems);
         let sink_fields = fields::check(self, &order, problems);
         self.check_registry(problems);

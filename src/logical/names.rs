@@ -63,8 +63,8 @@ impl Names<'_> {
         for &(port, ref name) in &component.links {
             let Some(from) = self.find(name) else { continue };
             let (fault, fix) = match (port, from, port == Port::Table || seen.insert(from)) {
-                (Port::Table, Producer::Step(_) | Producer::Late(_), _) => (
-                    "is a step, and a table must be a source".into(),
+                (Port::Table, Producer::Late(_), _) => (
+                    "is a stream, and not a table".into(),
                     "name a source; to pair the records of two streams, use a join",
                 ),
                 (Port::Left | Port::Right, Producer::Late(_), _) => (format!("is not a plain name, {PAIR}"), FILTER),

@@ -1,10 +1,13 @@
 //! Where records come from. Every span of time is in milliseconds.
 
+use std::sync::Arc;
+
 use crate::expr::Expr;
 use crate::format::decode::Decoding;
 use crate::model::event_time::EventTime;
 use crate::model::record::Format;
 use crate::steps::event_time::TimeAssigner;
+use crate::steps::source_table::Changelog;
 
 pub struct Source {
     pub name: String,
@@ -14,6 +17,8 @@ pub struct Source {
     pub key_format: Format,
     pub decoding: Option<Decoding>,
     pub key_decoding: Option<Decoding>,
+    /// Set if its messages are changes to a table.
+    pub changelog: Option<Arc<Changelog>>,
     pub start: Start,
     pub time: TimeAssigner,
     pub idle_after: Option<i64>,

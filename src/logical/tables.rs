@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Component, Input, Pipeline, Producer, Step};
-use crate::config::{Mentions, Port, Problems};
+use super::{Component, Input, Late, Pipeline, Producer, Step};
+use crate::config::{Port, Problems};
 use crate::expr::Expr;
 use crate::sinks::spec::RowKey;
+use crate::steps::materialize::{self, Materialize};
 use crate::steps::sink_key::{self, SinkKey};
-use crate::steps::spec::Produces;
+use crate::steps::spec::{Produces, TimeUse};
 use crate::steps::table::{Column, Deletes, Demand, Inputs, ReadsAs, TableShape};
 use crate::steps::window::RESULT_FIELDS;
 
 const WINDOW_START: &str = RESULT_FIELDS[0];
 const WINDOW_END: &str = RESULT_FIELDS[1];
 
-/// Connects each step to its inputs, and adds to `order` the steps that sinks need.
+/// Connects each step to its inputs, and adds to `order` the steps that lookups and sinks need.
 pub fn connect(pipeline: &mut Pipeline, order: &mut Vec<usize>, problems: &Problems) {
     for &id in order.iter() {
         pipeline.connect_step(id, problems);
@@ -22,17 +23,30 @@ pub fn connect(pipeline: &mut Pipeline, order: &mut Vec<usize>, problems: &Probl
     for sink in 0..pipeline.sinks.len() {
         order.extend(pipeline.connect_sink(sink, problems));
     }
-    for &id in order.iter().rev() {
+    for place in (0..order.len()).rev() {
+        let id = order[place];
+        if pipeline.steps[id]
+            .spec
+            .as_ref()
+            .is_some_and(|step| step.reads_as == ReadsAs::Amends && step.demand >= Demand::OldRows)
+        {
+            order.insert(place + 1, pipeline.materialize(id, problems));
+        }
         let Some(step) = &pipeline.steps[id].spec else { continue };
         let demand = match step.reads_as {
             ReadsAs::Versions => Demand::Versions,
-            ReadsAs::Passes if step.demand == Demand::Versions => Demand::Versions,
-            ReadsAs::Passes => step.demand.max(Demand::OldRows),
+            ReadsAs::Passes | ReadsAs::Amends if step.demand == Demand::Versions => Demand::Versions,
+            ReadsAs::Passes | ReadsAs::Amends => step.demand.max(Demand::OldRows),
             ReadsAs::OldRows => Demand::OldRows,
             ReadsAs::TakesBack => Demand::TakenBack,
         };
-        pipeline.steps[id].inputs.iter_mut().for_each(|input| input.is_table &= demand != Demand::Versions);
-        pipeline.demand(&pipeline.steps[id].inputs.clone(), demand);
+        for input in pipeline.steps[id].inputs.iter_mut().filter(|input| input.port != Port::Table) {
+            input.is_table &= demand != Demand::Versions || matches!(input.from, Producer::Source(_));
+        }
+        for input in pipeline.steps[id].inputs.clone() {
+            let demand = if input.port == Port::Table { Demand::OldRows } else { demand };
+            pipeline.demand(&[input], demand);
+        }
     }
 }
 
@@ -44,7 +58,8 @@ fn union(left: TableShape, right: &TableShape) -> TableShape {
         stable: left.stable_fields().filter(is_shared).cloned().collect(),
         deletes: left.deletes.max(right.deletes),
         has_kafka_key: left.has_kafka_key && right.has_kafka_key,
-        is_union: true,
+        has_parts: true,
+        times_move: left.times_move || right.times_move,
         retention: left.retention.zip(right.retention).map(|(left, right)| left.max(right)),
     }
 }
@@ -54,17 +69,19 @@ impl Pipeline {
     pub fn taken_back_from(&self, order: &[usize]) -> BTreeMap<String, BTreeSet<String>> {
         let (mut paths, mut takers) = (vec![BTreeSet::new(); self.steps.len()], BTreeMap::new());
         for &id in order {
-            let mut path = BTreeSet::new();
-            for input in self.steps[id].inputs.iter().filter(|input| input.is_table) {
-                if let Producer::Step(read) = input.from {
-                    path.extend(paths[read].iter().chain([&self.steps[read].name]).cloned());
+            let (step, mut passed) = (&self.steps[id], BTreeSet::new());
+            for input in step.inputs.iter().filter(|input| input.is_table) {
+                let Producer::Step(read) = input.from else { continue };
+                let path = paths[read].iter().chain([&self.steps[read].name]).cloned();
+                match (input.port, step.spec.as_ref().map(|step| step.reads_as)) {
+                    (Port::Table, _) | (_, Some(ReadsAs::TakesBack)) => {
+                        takers.entry(step.name.clone()).or_insert_with(BTreeSet::new).extend(path)
+                    }
+                    (_, Some(ReadsAs::Passes | ReadsAs::Amends)) => passed.extend(path),
+                    _ => {}
                 }
             }
-            match self.steps[id].spec.as_ref().map(|step| step.reads_as) {
-                Some(ReadsAs::Passes) => paths[id] = path,
-                Some(ReadsAs::TakesBack) if !path.is_empty() => _ = takers.insert(self.steps[id].name.clone(), path),
-                _ => {}
-            }
+            paths[id] = passed;
         }
         takers
     }
@@ -116,15 +133,32 @@ impl Pipeline {
             table: table.as_ref(),
             is_window_bound,
         };
+        let gives_new_time = reads.input.is_some() && step.time.is_some();
         match step.spec.connect(reads) {
+            Ok(_) if gives_new_time => problems.error(
+                span,
+                "the rows of a table cannot get a new event time, since each is taken back by the time that it had",
+                "set event_time on the source, or in a step before the one that gives the table",
+            ),
             Ok(flow) => {
                 (step.reads_as, step.gives, step.properties) = (flow.reads, flow.gives, step.spec.properties());
                 let tables = [(Port::Input, input), (Port::Left, left), (Port::Right, right), (Port::Table, table)];
-                for input in self.steps[id].inputs.iter_mut().filter(|_| step.reads_as != ReadsAs::Versions) {
+                let component = &mut self.steps[id];
+                for input in component
+                    .inputs
+                    .iter_mut()
+                    .filter(|input| step.reads_as != ReadsAs::Versions || input.port == Port::Table)
+                {
                     input.is_table = tables.iter().any(|(port, table)| *port == input.port && table.is_some());
                 }
-                self.steps[id].spec = Some(step);
+                if step.properties.event_time == TimeUse::Ignored {
+                    component.late = Some(Late::Never);
+                }
+                component.spec = Some(step);
             }
+            // What an input with an error gives is not known.
+            Err(_)
+                if inputs.iter().filter_map(|input| input.from.step()).any(|read| self.steps[read].spec.is_none()) => {}
             Err((what, fix)) => problems.error(span, what, fix),
         }
     }
@@ -151,16 +185,28 @@ impl Pipeline {
     fn add_sink_key(&mut self, sink: usize, spec: SinkKey, problems: &Problems) -> usize {
         let (id, sink) = (self.steps.len(), &mut self.sinks[sink]);
         let own = Input { from: Producer::Step(id), port: Port::Input, span: sink.span.clone(), is_table: true };
-        self.steps.push(Component {
-            name: format!("{}.key", sink.name),
-            span: sink.span.clone(),
-            links: Vec::new(),
-            inputs: std::mem::replace(&mut sink.inputs, vec![own]),
-            mentions: Mentions::default(),
-            written: Vec::new(),
-            late: Some(super::Late::Never),
-            spec: Some(Step::new(sink_key::TYPE_NAME, Box::new(spec))),
-        });
+        let (inputs, step) =
+            (std::mem::replace(&mut sink.inputs, vec![own]), Step::new(sink_key::TYPE_NAME, Box::new(spec)));
+        self.steps.push(Component::implicit(format!("{}.key", sink.name), &sink.span, inputs, step));
+        self.connect_step(id, problems);
+        id
+    }
+
+    /// Puts a step that keeps rows between another and the readers of its changes, and gives that step.
+    fn materialize(&mut self, after: usize, problems: &Problems) -> usize {
+        let (id, from) = (self.steps.len(), Producer::Step(after));
+        let readers = self
+            .steps
+            .iter_mut()
+            .flat_map(|step| &mut step.inputs)
+            .chain(self.sinks.iter_mut().flat_map(|sink| &mut sink.inputs));
+        readers.filter(|input| input.from == from && input.is_table).for_each(|input| input.from = Producer::Step(id));
+        let Component { name, span, spec, .. } = &mut self.steps[after];
+        let demand = spec.as_mut().map(|step| std::mem::replace(&mut step.demand, Demand::Keys)).unwrap_or_default();
+        let inputs = vec![Input { from, port: Port::Input, span: span.clone(), is_table: true }];
+        let step = Step { demand, ..Step::new(materialize::TYPE_NAME, Box::new(Materialize::default())) };
+        let added = Component::implicit(format!("{name}.rows"), span, inputs, step);
+        self.steps.push(added);
         self.connect_step(id, problems);
         id
     }

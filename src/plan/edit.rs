@@ -69,18 +69,23 @@ impl Edit {
     ) {
         let has_state = |step: &str| stored.values().any(|stage| stage.stores.contains_key(step));
         let keys_of = |step: &str| [old, new].map(|manifest| manifest.components.get(&format!("steps.{step}")));
-        let reads_others = |step: &str| {
-            let [was, now] = keys_of(step);
-            ["input", "left", "right", "table"]
-                .iter()
-                .any(|&key| was.and_then(|was| was.get(key)) != now.and_then(|now| now.get(key)))
-        };
+        let values = |key: &str| keys_of(step).map(|keys| keys?.get(key));
+        let differs = |keys: &[&str]| keys.iter().any(|key| values(key)[0] != values(key)[1]);
+        let is_set = |key: &str| values(key).map(|value| value.is_some());
         let is_running = has_state(step) && keys_of(step)[0].is_some();
         let changed = path.iter().find(|between| !has_state(between) && keys_of(between)[0] != keys_of(between)[1]);
         let why = match (is_running, changed, path.iter().find(|table| has_state(table))) {
             (false, _, Some(table)) => format!("it has not seen the rows that {} already holds", shown_name(table)),
             (true, Some(between), _) => format!("{between} has changed since it counted them"),
-            (true, ..) if reads_others(step) => "it has counted those of another input".into(),
+            (true, ..) if differs(&["input", "left", "right", "table"]) => {
+                "it has counted those of another input".into()
+            }
+            (true, ..) if differs(&["allowed_lateness"]) => {
+                "its `allowed_lateness` decided where it counted them".into()
+            }
+            (true, ..) if is_set("aggregate") == [true; 2] && is_set("retention")[0] != is_set("retention")[1] => {
+                "only with `retention` does it note which of them it has counted".into()
+            }
             _ => return,
         };
         self.refusals.push(format!(
@@ -138,6 +143,9 @@ impl Edit {
                 format!("its state is kept by the tasks of {home}, and it would run in those of {stage}")
             }
             _ if is_swapped => "its left and right have changed places".into(),
+            _ if old.taken_back_from.contains_key(step) && !new.taken_back_from.contains_key(step) => {
+                "it has read a table, and would now read a stream".into()
+            }
             _ if was.stores[step] == new.stages[stage].stores[step] => return,
             Some(keys) => format!("it differs in {keys}"),
             None => "an earlier step of that name was different".into(),

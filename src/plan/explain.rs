@@ -60,6 +60,9 @@ fn rows(plan: &Plan, stage: &Stage, node: &Node) -> Vec<(String, String)> {
     let readers =
         |edges: &[Edge]| edges.iter().map(|edge| name(plan, &stage.nodes[edge.to])).collect::<Vec<_>>().join(", ");
     let mut details: Vec<_> = settings.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+    if let Role::Step(step) | Role::Receive(step) = node.role {
+        details.extend(plan.steps[step].table_key().map(|key| format!("gives a table, keyed by {key}")));
+    }
     if !node.out.is_empty() {
         details.push(format!("-> {}", readers(&node.out)));
     }
@@ -84,6 +87,9 @@ fn shuffle_key(plan: &Plan, step: StepId) -> String {
     match settings.filter_map(value).collect::<Vec<_>>()[..] {
         [(_, key)] => format!("by {key}"),
         [(_, left), (_, right)] => format!("by {left} on the left and {right} on the right"),
+        _ if plan.steps[step].properties.state.as_ref().is_some_and(|state| state.key_settings.is_empty()) => {
+            "by the key of its table".into()
+        }
         _ => "all to one task".into(),
     }
 }

@@ -8,8 +8,8 @@ use crate::config::KnownFields;
 use crate::format::encode::Subject;
 use crate::format::schema::Layout;
 pub use crate::sinks::kafka::spec::{Acks, KafkaSink};
-use crate::sinks::spec::{Destination, Holds, Properties, RowEncoder, SinkSpec};
-use crate::steps::table::TableShape;
+use crate::sinks::spec::{Destination, Holds, Properties, RowEncoder, RowKey, SinkSpec};
+use crate::steps::table::{Deletes, TableShape};
 
 pub struct Sink {
     pub name: String,
@@ -40,6 +40,16 @@ impl Sink {
 
     pub fn is_table(&self) -> bool {
         matches!(self.properties.holds, Holds::Rows | Holds::Upserts)
+    }
+
+    /// Whether it applies a table's changes under keys of which each has one row at a time, written by one task.
+    pub fn mirrors_a_table(&self) -> bool {
+        self.table.as_ref().is_some_and(|table| match &self.properties.row_key {
+            RowKey::None => false,
+            RowKey::OfRecord if table.has_kafka_key => !table.has_parts,
+            RowKey::OfRecord => table.deletes != Deletes::Never,
+            RowKey::Columns(columns) => table.is_keyed_within(columns),
+        })
     }
 
     pub fn shares_place(&self, other: &Self) -> bool {

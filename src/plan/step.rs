@@ -35,6 +35,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// What its rows are keyed by, in words. `None` if it gives a stream.
+    pub fn table_key(&self) -> Option<String> {
+        let names = &self.shape.as_ref()?.key_names;
+        Some(if names.is_empty() { "nothing: it has one row".into() } else { names.join(", ") })
+    }
+
     /// Whether the step needs all records with one key in one task.
     pub fn is_stateful(&self) -> bool {
         self.properties.state.is_some()

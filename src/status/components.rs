@@ -12,6 +12,7 @@ use crate::model::notice::Notices;
 use crate::plan::step::Step;
 use crate::plan::{Plan, Role, StageId, StepId};
 use crate::steps::spec::Produces;
+use crate::steps::table::ReadsAs;
 
 #[derive(Default, Serialize)]
 pub struct Component {
@@ -23,6 +24,8 @@ pub struct Component {
     #[serde(rename = "type")]
     pub type_name: &'static str,
     pub topic: Option<String>,
+    /// What its rows are keyed by, if it gives a table.
+    pub table_key: Option<String>,
     pub inputs: BTreeSet<Input>,
     pub counts: Reconciled,
     /// Offsets of its own topic that are not committed yet, if it starts a stage.
@@ -135,8 +138,12 @@ fn component(plan: &Plan, facts: &Facts, role: Role, merges: bool) -> Component 
 
 fn step(plan: &Plan, facts: &Facts, id: StepId) -> Component {
     let Step { name, type_name, properties, table, .. } = &plan.steps[id];
-    let merges = !matches!(properties.produces, Produces::Subset | Produces::OneForEach);
+    // A change may give none, one or several, whatever the step does to a record.
+    let takes_changes =
+        plan.steps[id].shape.is_some() && plan.steps[id].reads_as != ReadsAs::Versions && properties.state.is_some();
+    let merges = takes_changes || !matches!(properties.produces, Produces::Subset | Produces::OneForEach);
     let mut step = Component { kind: "step", type_name, ..component(plan, facts, Role::Step(id), merges) };
+    step.table_key = plan.steps[id].table_key();
     if let Some(table) = *table {
         step.inputs.insert(Input { from: plan.component(Role::Source(table)), carries: "table" });
     }

@@ -184,6 +184,7 @@ fn the_manual_lists_exactly_the_metrics_and_nothing_queries_another() {
     let mut report = Report { blocked, ..Report::default() };
     report.surges.insert(("steps.w".into(), Loss::Late));
     report.totals.last_commit = Some(WallTime(0));
+    report.totals.counts.entry("steps.w".into()).or_default().late_rows = 1;
     let all = metrics::all(&Snapshot::new(&plan, Some(&facts), Some(process(&plan, report))));
     let rows = all.iter().map(|metric| {
         let labels = metric.samples[0].0.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>();

@@ -90,6 +90,9 @@ fn components(snapshot: &Snapshot) -> String {
     let rows = snapshot.components.iter().map(|component| {
         let counts = &component.counts;
         let kind = match component.kind {
+            "step" if component.table_key.is_some() && component.type_name != "table" => {
+                format!("{} (table)", component.type_name)
+            }
             "step" => component.type_name.into(),
             "source" => "source".into(),
             _ => format!("{} sink", component.type_name),

@@ -57,6 +57,20 @@ impl SetKey<'_> {
     }
 }
 
+/// Deletes the rows with a tag and a group. Says whether it got through them before the transaction was full.
+pub fn delete_rows(tag: u8, group: &[u8], store: &mut Store, out: &mut dyn Output) -> bool {
+    let mut from = [&[tag], group].concat();
+    let to = after_prefix(&from);
+    loop {
+        let keys = store.keys(&from, &to, ROWS_AT_A_TIME);
+        keys.iter().for_each(|key| store.delete(key));
+        match keys.into_iter().nth(ROWS_AT_A_TIME - 1) {
+            Some(last) if !out.is_full(store) => from = last,
+            last => return last.is_none(),
+        }
+    }
+}
+
 pub struct Cell<'p> {
     aggregates: &'p Aggregates,
     accumulator: Accumulator,

@@ -47,6 +47,10 @@ impl PublishedRows {
         Self { prefix, are_kept: demand >= Demand::OldRows, writer, key, bytes }
     }
 
+    pub fn are_kept(&self) -> bool {
+        self.are_kept
+    }
+
     fn locate(&mut self, key: &[u8]) {
         self.key.clear();
         self.key.push(self.prefix);
@@ -58,8 +62,7 @@ impl PublishedRows {
         store.get(&self.key).map(|row| Record::decode(&mut Reader(row.value))).transpose()
     }
 
-    /// Gives a row's new version, or deletes the row if `new` has no value. Where rows are kept, a version with the
-    /// value and the time of the last one gives nothing, and nor does the delete of a row that is not there.
+    /// Gives a row's new version, whose stored copy expires at `stamp`.
     pub fn publish(
         &mut self,
         key: &[u8],
@@ -73,17 +76,32 @@ impl PublishedRows {
             return Ok(());
         }
         let old = self.get(key, store)?;
-        if old.map(|old| (old.value, old.time)) != new.value.map(|_| (new.value, new.time)) {
-            self.writer.emit(key, old.as_ref(), new, out);
-            if new.value.is_none() {
-                store.delete(&self.key);
-                return Ok(());
-            }
-            self.bytes.clear();
-            Record { change: Change::NONE, ..*new }.encode(&mut self.bytes);
-            store.put(&self.key, &self.bytes, stamp);
-        }
+        self.writer.emit(key, old.as_ref(), new, out);
+        self.keep(key, new, stamp, store);
         Ok(())
+    }
+
+    /// Stores a row, and tells no reader.
+    pub fn keep(&mut self, key: &[u8], row: &Record<'_>, stamp: Option<i64>, store: &mut Store) {
+        self.locate(key);
+        self.bytes.clear();
+        Record { change: Change::NONE, ..*row }.encode(&mut self.bytes);
+        store.put(&self.key, &self.bytes, stamp);
+    }
+
+    /// Deletes a row, whether or not it is kept. `like` has its key's fields and its Kafka key.
+    pub fn withdraw(
+        &mut self,
+        key: &[u8],
+        like: &Record<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), Malformed> {
+        if !self.are_kept {
+            self.writer.delete(key, like, like.watermark, out);
+            return Ok(());
+        }
+        self.delete(key, like.watermark, store, out)
     }
 
     /// Deletes a row that is kept.

@@ -43,12 +43,15 @@ impl DirtyKeys {
         self.keys.first_key_value().map(|(key, _)| &key[..])
     }
 
+    /// Says whether the key is new.
     #[inline]
-    pub fn insert(&mut self, key: &[u8], out: &mut dyn Output) {
-        if !self.keys.contains_key(key) {
+    pub fn insert(&mut self, key: &[u8], out: &mut dyn Output) -> bool {
+        let is_new = !self.keys.contains_key(key);
+        if is_new {
             self.keys.insert(key.to_vec(), false);
             out.charge(key.len() + KEY_COST);
         }
+        is_new
     }
 
     pub fn pop_first(&mut self, store: &mut Store) -> Option<Vec<u8>> {

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use super::spec::{Produces, State, canonical, list};
+use super::table::{Deletes, ReadsAs, TableShape};
 use crate::config::keys::{Declared, keys, or_empty, required};
 use crate::config::wording::quoted;
-use crate::config::{Item, KnownFields, Table, all};
+use crate::config::{Item, KnownFields, Mistake, Table, all};
 use crate::expr::Expr;
 use crate::expr::aggregate::Aggregates;
 
@@ -89,6 +90,28 @@ impl Grouping {
         }
         for (name, item) in table.get("aggregate").iter().flat_map(Item::children) {
             claim(name, quoted(name), &item, "give the aggregate another name");
+        }
+    }
+
+    /// How the step reads its input.
+    pub fn reads(&self, input: Option<&TableShape>) -> Result<ReadsAs, Mistake> {
+        match input {
+            None => Ok(ReadsAs::Versions),
+            Some(_) if self.aggregates.has_sketch() => Err((
+                "approx_count_distinct cannot take a value back, and the input is a table whose rows change".into(),
+                "use count(distinct x), which stays exact".into(),
+            )),
+            Some(_) => Ok(ReadsAs::TakesBack),
+        }
+    }
+
+    /// The table of its results, which are keyed by these bounds of a window and by the group.
+    pub fn table(&self, bounds: &[&str], deletes: Deletes) -> TableShape {
+        let names = bounds.iter().copied().chain(self.keys.iter().map(|(name, _)| &**name));
+        TableShape {
+            deletes,
+            has_kafka_key: bounds.is_empty(),
+            ..TableShape::keyed_by_fields(names.map(Into::into).collect())
         }
     }
 

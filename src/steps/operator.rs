@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::lookup::latest::Table;
 use super::table::Demand;
 use crate::expr::{EvalError, Row};
-use crate::model::event_time::Watermark;
+use crate::model::event_time::{EventTime, Watermark};
 use crate::model::notice::Notice;
 use crate::model::record::{Format, Headers, Record, SchemaHeaders};
 use crate::model::wire::Malformed;
@@ -38,12 +38,14 @@ pub struct RowChange<'a> {
     pub new: Option<Row<'a>>,
     /// The watermark that the change came with. The old row still has its own.
     pub watermark: Watermark,
+    /// That of the new row, or of the delete.
+    pub time: EventTime,
 }
 
 impl<'a> RowChange<'a> {
     /// A stream's record, as a new row with no key.
     pub fn insert(row: Row<'a>) -> Self {
-        Self { key: &[], old: None, new: Some(row), watermark: row.record.watermark }
+        Self { key: &[], old: None, new: Some(row), watermark: row.record.watermark, time: row.record.time }
     }
 }
 
@@ -66,6 +68,8 @@ pub enum StepOperator<'p> {
 #[derive(Debug)]
 pub enum StepError {
     Late,
+    /// A change came too late to take its old row back. Its new row has been taken.
+    OldRowStays,
     Bad(EvalError),
     /// Stored state or a shuffle record could not be read. That is not the record's fault, and it stops the pipeline.
     Malformed,
@@ -157,7 +161,7 @@ pub trait ShuffleWriter {
     /// Equal `route`s reach the same task.
     fn write(&mut self, route: u64, payload: &[u8], record: Option<&Record<'_>>);
     /// Writes to every task.
-    fn broadcast(&mut self, payload: &[u8]);
+    fn broadcast(&mut self, payload: &[u8], record: Option<&Record<'_>>);
     /// Passes this half's watermark to the keyed operator. Every record taken so far must have been written.
     fn forward_watermark(&mut self);
     /// Whether [`Self::forward_watermark`] would close a window with this end that is still open.

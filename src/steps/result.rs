@@ -1,14 +1,10 @@
 //! How steps write the records that they make.
 
-use super::cell::Cell;
-use super::grouping::Grouping;
-use super::operator::{Output, StepError};
+use super::operator::StepError;
 use crate::expr::EvalError;
 use crate::format::{self, edit::Edits};
-use crate::model::event_time::{EventTime, Watermark};
 use crate::model::json;
-use crate::model::record::{Format, Origin, Record};
-use crate::model::time::write_time;
+use crate::model::record::{Format, Record};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
 
@@ -91,101 +87,4 @@ pub fn row_key_text(key: &[u8], out: &mut Vec<u8>) -> Result<Format, Malformed> 
         count += 1;
     }
     group_key(key, count, out)
-}
-
-/// What a window adds to its group's fields and aggregates.
-#[derive(Clone, Copy)]
-pub struct WindowFields {
-    pub start: i64,
-    pub end: i64,
-    pub revision: u64,
-    pub closed: Option<bool>,
-}
-
-/// Writes the results of a step that groups.
-pub struct Results<'p> {
-    step: &'p str,
-    grouping: &'p Grouping,
-    key: Vec<u8>,
-    value: Vec<u8>,
-}
-
-fn name(name: &str, out: &mut Vec<u8>) {
-    if out.len() > 1 {
-        out.push(b',');
-    }
-    json::write_string(name, out);
-    out.push(b':');
-}
-
-impl<'p> Results<'p> {
-    pub fn new(step: &'p str, grouping: &'p Grouping) -> Self {
-        Self { step, grouping, key: Vec::new(), value: Vec::new() }
-    }
-
-    pub fn window(
-        &mut self,
-        window: WindowFields,
-        group: &[u8],
-        cell: &Cell<'_>,
-        out: &mut dyn Output,
-    ) -> Result<(), Malformed> {
-        self.write(Some(window), EventTime(window.end - 1), group, cell, out)
-    }
-
-    pub fn write(
-        &mut self,
-        window: Option<WindowFields>,
-        time: EventTime,
-        group: &[u8],
-        cell: &Cell<'_>,
-        out: &mut dyn Output,
-    ) -> Result<(), Malformed> {
-        let value = &mut self.value;
-        value.clear();
-        value.push(b'{');
-        for (field, time) in
-            window.iter().flat_map(|window| [("window_start", window.start), ("window_end", window.end)])
-        {
-            name(field, value);
-            value.push(b'"');
-            write_time(EventTime(time), value);
-            value.push(b'"');
-        }
-        let mut keys = Reader(group);
-        for (field, _) in &self.grouping.keys {
-            name(field, value);
-            Value::read_key(&mut keys)?.write_json(value);
-        }
-        let computed = cell.finish(|field, result| {
-            name(field, value);
-            result.write_json(value);
-        });
-        if let Some(window) = window {
-            name("revision", value);
-            value.extend_from_slice(itoa::Buffer::new().format(window.revision).as_bytes());
-            if let Some(closed) = window.closed {
-                name("closed", value);
-                Value::Bool(closed).write_json(value);
-            }
-        }
-        value.push(b'}');
-        let key_format = group_key(group, self.grouping.keys.len(), &mut self.key)?;
-        let record = Record {
-            key: (!self.grouping.keys.is_empty()).then_some(&self.key),
-            key_format,
-            value: Some(value),
-            time,
-            // A step's results are never late for the next step.
-            watermark: Watermark(time.0),
-            // A place in a shuffle topic would depend on timing, and so would every tie that it settled.
-            origin: Origin { topic: self.step, partition: -1, offset: -1 },
-            ..Record::default()
-        };
-        match computed {
-            Ok(()) => out.emit(&record),
-            Err(error) => out.reject(&record, &error),
-        }
-        Ok(())
-    }
 }

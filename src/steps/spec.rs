@@ -21,9 +21,7 @@ pub struct StepType {
 /// One step of a pipeline, with its expressions compiled.
 pub trait StepSpec: Any + Send + Sync {
     /// Learns which of its inputs are tables, and says what it makes of them. Its properties may follow from that.
-    fn connect(&mut self, _inputs: Inputs<'_>) -> Result<Flow, Mistake> {
-        Ok(Flow::STREAM)
-    }
+    fn connect(&mut self, inputs: Inputs<'_>) -> Result<Flow, Mistake>;
 
     fn properties(&self) -> Properties;
 

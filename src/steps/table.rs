@@ -15,9 +15,12 @@ pub struct TableShape {
     /// The other fields that are the same in every version of a row.
     pub stable: Vec<FieldPath>,
     pub deletes: Deletes,
-    /// Whether no two rows have one Kafka key, and each keeps its own. In a union, that holds within each part.
+    /// Whether no two rows have one Kafka key, and each keeps its own. If it `has_parts`, that holds within each.
     pub has_kafka_key: bool,
-    pub is_union: bool,
+    /// Whether a Kafka key can pass between rows that come from different tasks, as in a union.
+    pub has_parts: bool,
+    /// Whether a row's event time follows the commit in which it last changed.
+    pub times_move: bool,
     /// How many milliseconds after its event time a row may be forgotten, with no delete.
     pub retention: Option<i64>,
 }
@@ -66,6 +69,8 @@ pub enum ReadsAs {
     Versions,
     /// It makes changes of changes, and needs old rows only if its readers do.
     Passes,
+    /// As `Passes`, but it cannot make an old row again. It gives the one that it got, which shows only the key.
+    Amends,
     /// It keeps track of rows by their keys, and must be told the old row to find them.
     OldRows,
     /// As `OldRows`, and its results are right only if it saw every row as it later takes it back.
@@ -129,7 +134,7 @@ impl TableShape {
 
     /// Whether no two rows, even at different times, agree in all these columns.
     pub fn is_keyed_within(&self, columns: &[Column]) -> bool {
-        (self.has_kafka_key && !self.is_union && columns.contains(&Column::KafkaKey))
+        (self.has_kafka_key && !self.has_parts && columns.contains(&Column::KafkaKey))
             || self.key.as_ref().is_some_and(|key| key.iter().all(|part| columns.contains(part)))
     }
 }

@@ -64,7 +64,7 @@ impl<'p> Recovery<'p> {
         self.report_restores(&mut work.tasks);
         // Step 6.
         for id in work.tasks.ready() {
-            if tables::are_loaded_for(&self.cx, id.stage, &mut work.open)? {
+            if tables::are_loaded_for(&self.cx, id.stage, work.open.caches().0)? {
                 committer.roll_back_earlier_owners(&work.tasks[id])?;
                 work.tasks.start(id);
                 let Enlisted { task, env } = work.open.enlist(&mut work.tasks[id]);

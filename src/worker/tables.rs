@@ -2,24 +2,23 @@
 
 use super::context::Context;
 use super::fault::Fault;
-use super::transaction::Open;
+use crate::engine::Tables;
 use crate::plan::StageId;
 
 /// Whether the tasks of a stage have the tables that they need.
-pub fn are_loaded_for(cx: &Context<'_>, stage: StageId, open: &mut Open) -> Result<bool, Fault> {
+pub fn are_loaded_for(cx: &Context<'_>, stage: StageId, tables: &mut Tables) -> Result<bool, Fault> {
     if !cx.pipeline.needs_loaded_tables(stage) {
         return Ok(true);
     }
-    check(cx, open)?;
+    check(cx, tables)?;
     let loaded = &cx.shared.directives().tables;
     let Some(rows) = loaded.rows.as_ref().filter(|_| loaded.is_current) else { return Ok(false) };
-    open.caches().0.adopt(rows);
+    tables.adopt(rows);
     Ok(true)
 }
 
 /// Fails if lookups may have missed rows: the loader has given the tables up, or some could not be read from disk.
-pub fn check(cx: &Context<'_>, open: &mut Open) -> Result<(), Fault> {
-    let tables = open.caches().0;
+pub fn check(cx: &Context<'_>, tables: &Tables) -> Result<(), Fault> {
     if tables.iter().next().is_none() {
         return Ok(());
     }

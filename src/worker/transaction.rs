@@ -336,7 +336,7 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
             blocks.cx().shared.log_notices(&std::mem::take(&mut open.env.batch.notices));
         }
         tasks.active_mut().try_for_each(ActiveTask::check_stores)?;
-        tables::check(blocks.cx(), open)?;
+        tables::check(blocks.cx(), &open.env.tables)?;
         match open.env.batch.stop.take() {
             None => Ok(()),
             Some(Stop::Malformed(why)) => Err(Fault::unfit(why)),

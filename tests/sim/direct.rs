@@ -62,9 +62,11 @@ impl Results for Lines<'_> {
     }
 
     fn row(&mut self, sink: SinkId, row: &SinkRow<'_>) -> Result<(), Failure> {
-        match self.keyed.contains(&sink) {
-            true => self.push(&self.plan.sinks[sink].name, |line| *line = keyed_line(row).into()),
-            false => self.push(&self.plan.sinks[sink].name, |line| value_of(&row.record, line)),
+        let own = &self.plan.sinks[sink];
+        match own.encoder().filter(|_| own.table.is_some()) {
+            _ if self.keyed.contains(&sink) => self.push(&own.name, |line| *line = keyed_line(row).into()),
+            Some(encoder) => self.push(&own.name, |line| encoder.show(row, line)),
+            None => self.push(&own.name, |line| value_of(&row.record, line)),
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ const RECORDS: usize = 200;
 /// The seed picks the pipeline, its input, the faults, and all timing.
 fn history(seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let job = if seed % 3 == 2 && false { Job::of_tables(&mut rng, RECORDS) } else { Job::random(&mut rng, RECORDS) };
+    let job = if seed % 3 == 2 { Job::of_tables(&mut rng, RECORDS) } else { Job::random(&mut rng, RECORDS) };
     let scene = Scene::new(job, FaultSchedule::random(&mut rng), &mut rng);
     live(scene, rng);
 }

@@ -21,6 +21,7 @@ mod scenarios;
 mod script;
 mod seeds;
 mod single_cases;
+mod source_tables;
 mod take_back;
 mod thread;
 mod world;

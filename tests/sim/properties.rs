@@ -62,7 +62,6 @@ fn steps_equal_their_reference_in_any_interleaving() {
 }
 
 #[test]
-#[ignore]
 fn tables_equal_their_recomputation_in_any_interleaving() {
     check(100, Job::of_tables);
 }

@@ -181,7 +181,7 @@ fn trailing_goes_on_from_the_cells_of_the_first_release() {
         let step = "type = 'trailing'; size = '10ms'; aggregate.c = 'ARRAY[count(*), count(distinct x), max(x)]'";
         let plan = pipeline("out_of_orderness = '10ms'", &format!("{step}; order = '{order}'"));
         let mut direct = Direct::new(&plan, &[1], 1, NOW);
-        let (_, store) = direct.offline.tasks.values_mut().find_map(|task| task.stores().into_iter().next()).unwrap();
+        let (_, store) = direct.offline.tasks.values_mut().find_map(|task| task.stores().next()).unwrap();
         // The record at 15 had been answered, though the watermark was not there yet.
         for (time, values) in [(5, &[1, 9][..]), (8, &[1]), (15, &[4])] {
             let key = |tag: u8| {

@@ -3,8 +3,6 @@
 use super::{Input, Task};
 use crate::engine::env::Env;
 use crate::engine::node::Operator;
-use crate::engine::source::{self, Unread};
-use crate::expr::Row;
 use crate::format::decode::MissingSchema;
 use crate::model::record::Record;
 use crate::plan::{Role, Side};
@@ -31,30 +29,22 @@ impl Task<'_> {
     /// is passed over, since only the first reading sets it aside.
     pub fn resend_row(
         &mut self,
-        message: Record<'_>,
+        record: Record<'_>,
         lacks: impl Fn(&str) -> bool,
         env: &mut Env,
     ) -> Result<(), MissingSchema> {
         self.finish_backlog(env);
-        let (plan, Input::Source { source, decoders, slots, .. }) = (self.plan, &mut self.input) else { return Ok(()) };
-        let mut record = message;
-        match source::read((source, &plan.fields), &mut record, (decoders, slots), &mut env.schemas, env.now) {
-            Ok(_) => {}
-            Err(Unread::NeedsSchema(schema)) => return Err(schema),
-            Err(Unread::Bad(..)) => {
-                env.schemas.refusal = None;
-                return Ok(());
+        let (plan, Input::Source(reader)) = (self.plan, &mut self.input) else { return Ok(()) };
+        let (stage, nodes) = (&plan.stages[self.id.stage], &mut self.graph.nodes);
+        reader.read_again(record, env, |row, env| {
+            for edge in stage.nodes[0].out.iter().filter(|edge| plan.carries_rows(stage, edge)) {
+                let Role::Send(step, _) = stage.nodes[edge.to].role else { continue };
+                let is_good = |lookup: &Lookup| row.record.value.is_none() || table_key(lookup, row).is_ok();
+                if lacks(&plan.steps[step].name) && plan.steps[step].downcast().is_some_and(is_good) {
+                    let (node, later) = nodes[edge.to..].split_first_mut().expect("the stage has this node");
+                    node.take(Side::Right, row, later, env);
+                }
             }
-        }
-        let (stage, row) = (&plan.stages[self.id.stage], Row { record: &record, slots });
-        for edge in stage.nodes[0].out.iter().filter(|edge| plan.carries_rows(stage, edge)) {
-            let Role::Send(step, _) = stage.nodes[edge.to].role else { continue };
-            let is_good = |lookup: &Lookup| record.value.is_none() || table_key(lookup, row).is_ok();
-            if lacks(&plan.steps[step].name) && plan.steps[step].downcast().is_some_and(is_good) {
-                let (node, later) = self.graph.nodes[edge.to..].split_first_mut().expect("the stage has this node");
-                node.take(Side::Right, row, later, env);
-            }
-        }
-        Ok(())
+        })
     }
 }

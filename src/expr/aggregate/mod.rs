@@ -149,6 +149,11 @@ impl Aggregates {
         Sets(self.calls.sets().map(set).collect())
     }
 
+    /// Whether some call is `approx_count_distinct`, whose sketch cannot forget a value.
+    pub fn has_sketch(&self) -> bool {
+        self.calls.list.iter().any(|call| matches!(call.kind, Kind::ApproxCountDistinct))
+    }
+
     /// How many records back the furthest `lag` looks. A read of the record itself is a lag of zero.
     pub fn longest_lag(&self) -> Option<u64> {
         self.calls.list.iter().filter_map(|call| call.kind.lag()).max()

@@ -143,7 +143,7 @@ pub const HINTS: &[(&str, &str)] = &[
          max_by(x, by) or array_agg(x ORDER BY by DESC LIMIT 3)",
     ),
     (
-        "lag lead",
+        "lead",
         "a trailing step has lag(x) for the earlier records of a group, and a join step pairs records that are near in time",
     ),
     (

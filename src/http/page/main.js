@@ -42,6 +42,7 @@ function counts({ components }) {
   const named = [
     ["Component", "", (row) => row.name],
     ["Type", "", (row) => pill(row.kind, row.kind === "step" ? row.type : row.kind)],
+    ...(components.some((row) => row.table_key) ? [["Table key", "", (row) => row.table_key ?? ""]] : []),
   ];
   show("counts", table([...named, ...[...fields, ...rare].map((pair) => column(...pair))], components));
 }

@@ -11,8 +11,10 @@ use crate::logical::source::{Source, Start};
 use crate::model::time::{TimeFormat, TimeParser};
 use crate::model::value::Value;
 use crate::steps::event_time::TimeKeys;
+use crate::steps::source_table::{Changelog, ChangelogKeys};
 
-pub const SOURCE: Keys = Keys { title: "a source", parts: &[SourceKeys::ROWS, TimeKeys::ROWS, PartitionKeys::ROWS] };
+pub const SOURCE: Keys =
+    Keys { title: "a source", parts: &[SourceKeys::ROWS, TimeKeys::ROWS, PartitionKeys::ROWS, ChangelogKeys::ROWS] };
 
 const SCHEMA: Absent = Absent::Means("the one that each record names, from `[registry]`");
 
@@ -85,6 +87,7 @@ pub fn read(name: &str, table: &Table<'_>) -> Option<Source> {
     {
         item.error("this has no effect with idle_after = \"never\"", "give idle_after a duration, or remove this key");
     }
+    let changelog = Changelog::read(table, value.as_ref().map(|(format, _)| *format));
     let ((format, decoding), (key_format, key_decoding)) = (value?, key?);
     Some(Source {
         name: name.into(),
@@ -93,6 +96,7 @@ pub fn read(name: &str, table: &Table<'_>) -> Option<Source> {
         key_format,
         decoding,
         key_decoding,
+        changelog: changelog?,
         start: start?,
         time: time?,
         idle_after: partition_keys.idle_after?,

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::row;
 use super::spec::PostgresSink;
 use super::table::{self, Table};
-use super::unchanged::Placeholder;
 use super::values;
 use crate::config::wording::quoted;
 use crate::engine::rows::SinkRow;
+use crate::format::debezium::Placeholder;
 use crate::model::json;
 
 /// How many of the fields that have no column are counted by name.
@@ -121,7 +121,10 @@ impl<'p> Converter<'p> {
             let column = &table.columns[index];
             if (!is_exact && cells[index] != Cell::Missing)
                 || (deletes && !table.key.contains(&index))
-                || self.unchanged.as_ref().is_some_and(|placeholder| placeholder.matches(raw, column))
+                || self
+                    .unchanged
+                    .as_ref()
+                    .is_some_and(|placeholder| placeholder.matches(raw, column.kind == values::Kind::Bytes))
             {
                 continue;
             }

@@ -22,7 +22,6 @@ mod statements;
 mod table;
 mod tls;
 mod two_phase;
-mod unchanged;
 mod url;
 mod values;
 mod writer;

@@ -1,13 +1,17 @@
 //! `aggregate`: running totals.
 
 mod operator;
+mod pre_shuffle;
+mod totals;
 
 use super::grouping::{Grouping, GroupingKeys};
 use super::operator::{Context, StepOperator};
 use super::spec::{Properties, Revisions, StepSpec, StepType, TimeUse, Timing};
-use crate::config::KnownFields;
+use super::table::{Deletes, Demand, Flow, Inputs, TableShape};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional};
+use crate::config::{KnownFields, Mistake};
 use crate::expr::Expr;
+use crate::model::event_time::Watermark;
 
 pub const TYPE: StepType = StepType {
     name: "aggregate",
@@ -17,7 +21,7 @@ pub const TYPE: StepType = StepType {
     },
     read: |table| {
         let (grouping, keys) = (Grouping::read(table, &[]), TotalsKeys::read(table));
-        Some(Box::new(Totals { grouping: grouping?, retention: keys.retention? }))
+        Some(Box::new(Totals { grouping: grouping?, retention: keys.retention?, takes_back: false }))
     },
 };
 
@@ -31,9 +35,25 @@ keys! {
 pub struct Totals {
     pub grouping: Grouping,
     pub retention: Option<i64>,
+    /// Whether it reads a table.
+    takes_back: bool,
+}
+
+impl Totals {
+    /// Groups whose newest record is at or before this are forgotten at `watermark`.
+    fn forgotten_through(&self, watermark: Watermark) -> i64 {
+        self.retention.map_or(i64::MIN, |retention| watermark.behind(retention).0)
+    }
 }
 
 impl StepSpec for Totals {
+    fn connect(&mut self, inputs: Inputs<'_>) -> Result<Flow, Mistake> {
+        self.takes_back = inputs.input.is_some();
+        let table = self.grouping.table(&[], if self.takes_back { Deletes::ByKey } else { Deletes::Never });
+        let gives = Some(TableShape { times_move: true, retention: self.retention, ..table });
+        Ok(Flow { reads: self.grouping.reads(inputs.input)?, gives })
+    }
+
     fn properties(&self) -> Properties {
         Properties {
             state: self.grouping.state("aggregate"),
@@ -55,9 +75,10 @@ impl StepSpec for Totals {
     }
 
     fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        let demand = if self.takes_back { Demand::OldRows } else { context.demand };
         StepOperator::Keyed(
-            Box::new(operator::TotalsPreShuffle::new(self)),
-            Box::new(operator::TotalsOperator::new(context.name, self)),
+            Box::new(pre_shuffle::TotalsPreShuffle::new(self)),
+            Box::new(operator::TotalsOperator::new(context.name, self, demand)),
         )
     }
 }

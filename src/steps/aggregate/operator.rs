@@ -1,138 +1,96 @@
-//! `aggregate`: running totals.
+//! Adds to the totals of groups, gives those that have changed, and forgets the old.
 //!
-//! Rows: a cell for each group and, with a `retention`, a timer at a time that was once the group's newest. No row has
+//! Rows: each group's totals and, with a `retention`, a timer at a time that was once the group's newest. No row has
 //! a stamp, so the store's horizon serves to keep the outgoing watermark across a restart.
 
+use hashbrown::HashMap;
+
 use super::Totals;
-use crate::expr::Row;
-use crate::model::event_time::{EventTime, Watermark};
-use crate::model::notice::Notice;
-use crate::model::wire::{Malformed, Put, Reader};
+use super::totals::{GroupTotals, Head};
+use crate::model::event_time::Watermark;
+use crate::model::wire::Malformed;
 use crate::state::Store;
-use crate::steps::cell::{Cell, SetKey, row_key};
-use crate::steps::combiner::{Combiner, Partial};
+use crate::steps::combiner::Partial;
+use crate::steps::delta::Delta;
 use crate::steps::dirty::DirtyKeys;
-use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, Side, StepError};
-use crate::steps::result::Results;
+use crate::steps::group_results::{GroupResults, Heading};
+use crate::steps::operator::{KeyedOperator, Output, ShuffleRecord, StepError};
+use crate::steps::table::Demand;
 use crate::steps::timers::{Timers, read_timer, timer_key};
-
-/// Group → newest time, whether it has a timer, cell.
-const GROUP: u8 = b'G';
-
-/// Groups whose newest record is at or before this are forgotten at `watermark`.
-fn forgotten_through(plan: &Totals, watermark: Watermark) -> i64 {
-    plan.retention.map_or(i64::MIN, |retention| watermark.behind(retention).0)
-}
-
-/// Combines the records of a group. The span is the watermark that the first came with, and the newest time.
-pub struct TotalsPreShuffle<'p> {
-    plan: &'p Totals,
-    combiner: Combiner<'p>,
-}
-
-impl<'p> TotalsPreShuffle<'p> {
-    pub fn new(plan: &'p Totals) -> Self {
-        Self { plan, combiner: Combiner::new(&plan.grouping) }
-    }
-}
-
-impl PreShuffle for TotalsPreShuffle<'_> {
-    fn take(&mut self, _: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
-        let (time, watermark) = (row.record.time.0, row.record.watermark);
-        let index = self.combiner.read(row, [0; 2], writer)?;
-        // The group may be forgotten between two records, and only the keyed operator can tell.
-        let held = self.combiner.span(index).filter(|&[_, newest]| newest > forgotten_through(self.plan, watermark));
-        if held.is_none() {
-            self.combiner.send(index, None, writer);
-        }
-        self.combiner.add(index, held.map_or([watermark.0, time], |[first, newest]| [first, newest.max(time)]));
-        Ok(())
-    }
-
-    fn inspect(&self, _: Side, row: Row<'_>) -> Vec<Notice> {
-        self.combiner.inspect(row)
-    }
-
-    fn is_holding(&self) -> bool {
-        self.combiner.is_holding()
-    }
-
-    fn flush(&mut self, writer: &mut dyn ShuffleWriter) {
-        self.combiner.flush(writer);
-    }
-}
 
 pub struct TotalsOperator<'p> {
     plan: &'p Totals,
     timers: Timers,
     watermark: Watermark,
     output_watermark: Watermark,
-    /// The groups whose totals must come out before the next commit.
+    /// The groups whose totals may have to come out before the next commit.
     dirty: DirtyKeys,
-    cell: Cell<'p>,
-    results: Results<'p>,
+    /// For each of those, a digest of the result that it last gave, if any. A restore loses these.
+    given: HashMap<Vec<u8>, Option<u128>>,
+    totals: GroupTotals<'p>,
+    results: GroupResults<'p>,
     key: Vec<u8>,
-    value: Vec<u8>,
 }
 
 impl<'p> TotalsOperator<'p> {
-    pub fn new(step: &'p str, plan: &'p Totals) -> Self {
+    pub fn new(step: &'p str, plan: &'p Totals, demand: Demand) -> Self {
         Self {
             plan,
             timers: Timers::default(),
             watermark: Watermark::NONE,
             output_watermark: Watermark::NONE,
             dirty: DirtyKeys::default(),
-            cell: Cell::new(&plan.grouping.aggregates),
-            results: Results::new(step, &plan.grouping),
+            given: HashMap::new(),
+            totals: GroupTotals::new(plan),
+            results: GroupResults::new(step, &plan.grouping, demand),
             key: Vec::new(),
-            value: Vec::new(),
         }
     }
 
-    /// Reads a group into `cell` and its key into `key`. Gives its newest time, and whether it has a timer.
-    fn load(&mut self, group: &[u8], store: &mut Store) -> Result<Option<(i64, bool)>, Malformed> {
-        self.cell.reset();
-        row_key(&mut self.key, GROUP, group, &[]);
-        let Some(row) = store.get(&self.key) else { return Ok(None) };
-        let mut reader = Reader(row.value);
-        let head = (reader.int()?, reader.byte()? == 1);
-        self.cell.merge(reader).map(|()| Some(head))
+    /// Notes the result of the group that was just loaded, before its first change since that came out.
+    fn note_result(&mut self, group: &[u8], head: Option<Head>, store: &mut Store) -> Result<(), Malformed> {
+        let mut digest = None;
+        if let Some(head) = head {
+            let (heading, cell) = (Heading::of_totals(group, head.newest), self.totals.cell(group, store)?);
+            digest = self.results.digest(heading, cell)?;
+            self.results.recall(heading, cell, store)?;
+        }
+        self.given.insert(group.into(), digest);
+        Ok(())
     }
 
-    /// Gives the totals of the group that was just loaded.
-    fn publish(&mut self, group: &[u8], newest: i64, store: &Store, out: &mut dyn Output) -> Result<(), Malformed> {
+    /// Gives the totals of the group that was just loaded, unless they are as they were.
+    fn publish(&mut self, group: &[u8], newest: i64, store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
         // Totals take records of any age, but must not themselves be late for the next step.
         let time = if store.horizon() == Watermark::END.0 { newest } else { newest.max(store.horizon()) };
-        self.results.write(None, EventTime(time), group, &self.cell, out)
+        let (heading, given) = (Heading::of_totals(group, time), self.given.remove(group));
+        if self.totals.has_no_rows() {
+            self.totals.delete(store);
+            return self.results.delete((None, group), heading.watermark, store, out);
+        }
+        let cell = self.totals.cell(group, store)?;
+        if given.flatten().is_some() && given == Some(self.results.digest(heading, cell)?) {
+            return Ok(());
+        }
+        self.results.give((heading, cell), given != Some(None), None, store, out)
     }
 
     /// Forgets the group that was just loaded. Totals that never came out do so first. Says whether it got through
-    /// the group's members before the transaction was full.
-    fn forget(
-        &mut self,
-        group: &[u8],
-        newest: i64,
-        store: &mut Store,
-        out: &mut dyn Output,
-    ) -> Result<bool, Malformed> {
+    /// the group's rows before the transaction was full.
+    fn forget(&mut self, group: &[u8], head: Head, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
         if self.dirty.remove(group, store) {
-            self.publish(group, newest, store, out)?;
+            self.publish(group, head.newest, store, out)?;
         }
-        self.cell.reset();
-        let is_done = self.cell.remove_members(SetKey(group, &[]), None, store, out)?;
-        if is_done {
-            store.delete(&self.key);
-        }
-        Ok(is_done)
+        self.results.forget((None, group), store);
+        Ok(self.totals.forget(group, store, out))
     }
 
     /// Says whether the timer is done with. If not, it must fire again.
     fn fire(&mut self, timer: &[u8], through: i64, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
         let (_, group) = read_timer(timer)?;
-        match self.load(group, store)? {
-            Some((newest, _)) if newest > through => self.set_timer(group, newest, store)?,
-            Some((newest, _)) if !self.forget(group, newest, store, out)? => return Ok(false),
+        match self.totals.load(group, store)? {
+            Some(head) if head.newest > through => self.set_timer(group, head.newest, store)?,
+            Some(head) if !self.forget(group, head, store, out)? => return Ok(false),
             _ => {}
         }
         store.delete(timer);
@@ -140,8 +98,8 @@ impl<'p> TotalsOperator<'p> {
     }
 
     fn set_timer(&mut self, group: &[u8], newest: i64, store: &mut Store) -> Result<(), Malformed> {
-        timer_key(&mut self.value, newest, group);
-        self.timers.set(&self.value, &[], None, store)
+        timer_key(&mut self.key, newest, group);
+        self.timers.set(&self.key, &[], None, store)
     }
 }
 
@@ -152,35 +110,31 @@ impl KeyedOperator for TotalsOperator<'_> {
         store: &mut Store,
         out: &mut dyn Output,
     ) -> Result<(), StepError> {
-        let partial = Partial::decode(received.payload)?;
-        let (group, [watermark, mut newest]) = (partial.group, partial.span);
-        let mut has_timer = false;
-        match self.load(group, store)? {
-            Some((kept, _)) if kept <= forgotten_through(self.plan, Watermark(watermark)) => {
-                self.forget(group, kept, store, out)?.then_some(()).ok_or(StepError::OutputFull(Vec::new()))?;
-            }
-            Some((kept, timer)) => (newest, has_timer) = (newest.max(kept), timer),
-            None => {}
+        let delta = Delta::decode(received.payload)?;
+        let (group, [watermark, time]) = (delta.group, delta.new.or(delta.old).ok_or(Malformed)?.span);
+        let mut head = self.totals.load(group, store)?;
+        if let Some(old) = head.take_if(|head| head.newest <= self.plan.forgotten_through(Watermark(watermark))) {
+            self.forget(group, old, store, out)?.then_some(()).ok_or(StepError::OutputFull(Vec::new()))?;
         }
-        if self.plan.retention.is_some() && !has_timer {
+        if head.is_none() && delta.new.is_none() {
+            return Ok(());
+        }
+        if self.dirty.insert(group, out) {
+            self.note_result(group, head, store)?;
+        }
+        let (newest, has_timer) = (head.map_or(time, |head| head.newest.max(time)), self.plan.retention.is_some());
+        if has_timer && !head.is_some_and(|head| head.has_timer) {
             self.set_timer(group, newest, store)?;
         }
-        self.cell.absorb(&partial, SetKey(group, &[]), None, store)?;
-        self.value.clear();
-        self.value.put_int(newest);
-        self.value.push(u8::from(self.plan.retention.is_some()));
-        self.cell.encode(&mut self.value);
-        store.put(&self.key, &self.value, None);
-        self.dirty.insert(group, out);
-        Ok(())
+        Ok(self.totals.change(&delta, Head { newest, has_timer }, store)?)
     }
 
     fn prefetch(&self, payload: &[u8], store: &mut Store) {
-        store.queue_prefetch(&[GROUP], Partial::group_of(payload));
+        GroupTotals::prefetch(Partial::group_of(payload), store);
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {
-        let through = forgotten_through(self.plan, watermark);
+        let through = self.plan.forgotten_through(watermark);
         self.dirty.load(store);
         while self.timers.any_due(through) {
             if out.is_full(store) {
@@ -203,8 +157,8 @@ impl KeyedOperator for TotalsOperator<'_> {
         while !out.must_suspend()
             && let Some(group) = self.dirty.pop_first(store)
         {
-            if let Some((newest, _)) = self.load(&group, store)? {
-                self.publish(&group, newest, store, out)?;
+            if let Some(head) = self.totals.load(&group, store)? {
+                self.publish(&group, head.newest, store, out)?;
             }
         }
         if self.dirty.first().is_some() {

@@ -4,8 +4,9 @@ mod operator;
 
 use super::operator::{Context, StepOperator};
 use super::spec::{LateKey, Produces, Properties, State, StepSpec, StepType, TimeUse, Timing, canonical, list};
-use crate::config::KnownFields;
+use super::table::{Demand, Flow, Inputs, ReadsAs, TableShape};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, keys, optional, required};
+use crate::config::{KnownFields, Mistake};
 use crate::expr::Expr;
 
 pub const TYPE: StepType = StepType {
@@ -24,7 +25,8 @@ keys! {
         /// A record is a repeat if one with its id has passed whose event time is less than this far from its own. A
         /// record that is this far behind the watermark is late.
         retention: i64 = required("\"24h\"", |item| item.positive_duration()),
-        /// An expression. A repeat also passes if its version is higher than that of the last one kept.
+        /// An expression. A repeat also passes if its version is higher than that of the last one kept. The result is
+        /// then a [table](tables.md), keyed by the id.
         version: Option<Expr> = optional("none", |item| item.expression()),
     }
 }
@@ -36,6 +38,11 @@ pub struct Dedup {
 }
 
 impl StepSpec for Dedup {
+    fn connect(&mut self, _: Inputs<'_>) -> Result<Flow, Mistake> {
+        let table = || TableShape { retention: Some(2 * self.retention), ..TableShape::keyed_by(&self.id) };
+        Ok(Flow { reads: ReadsAs::Versions, gives: self.version.is_some().then(table) })
+    }
+
     fn properties(&self) -> Properties {
         let fingerprint = format!("dedup; id {}; version {}", list(&self.id), list(&self.version));
         Properties {
@@ -59,8 +66,8 @@ impl StepSpec for Dedup {
 
     fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
         StepOperator::Keyed(
-            Box::new(operator::DedupPreShuffle::new(self, context.salt)),
-            Box::new(operator::DedupOperator::new(self)),
+            Box::new(operator::DedupPreShuffle::new(self, context.salt, context.demand > Demand::Versions)),
+            Box::new(operator::DedupOperator::new(self, context.demand)),
         )
     }
 }

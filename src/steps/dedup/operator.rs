@@ -3,6 +3,8 @@
 //! An id is stored as a keyed 128-bit hash, stamped with the latest time at which it passed. The row's value is the
 //! version, if any. Each earlier time has a row under the hash and its *period*, the time divided by the retention.
 //! Two that passed are at least that far apart, so they never share a period.
+//!
+//! A payload is the hash, the version and, where readers take the result as a table, the id.
 
 use siphasher::sip128::SipHasher13;
 
@@ -10,12 +12,17 @@ use super::Dedup;
 use crate::expr::{EvalError, Expr, Row};
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
+use crate::model::record::Record;
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
 use crate::state::Store;
+use crate::steps::change::PublishedRows;
 use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, Side, StepError};
+use crate::steps::table::Demand;
 
 const HASH_BYTES: usize = 16;
+/// Id → the version that passed last.
+const PUBLISHED: u8 = b'V';
 
 fn is_late(plan: &Dedup, time: i64, watermark: Watermark) -> bool {
     time + plan.retention <= watermark.0
@@ -24,12 +31,13 @@ fn is_late(plan: &Dedup, time: i64, watermark: Watermark) -> bool {
 pub struct DedupPreShuffle<'p> {
     plan: &'p Dedup,
     hasher: SipHasher13,
+    sends_id: bool,
     payload: Vec<u8>,
 }
 
 impl<'p> DedupPreShuffle<'p> {
-    pub fn new(plan: &'p Dedup, [k0, k1]: [u64; 2]) -> Self {
-        Self { plan, hasher: SipHasher13::new_with_keys(k0, k1), payload: Vec::new() }
+    pub fn new(plan: &'p Dedup, [k0, k1]: [u64; 2], sends_id: bool) -> Self {
+        Self { plan, sends_id, hasher: SipHasher13::new_with_keys(k0, k1), payload: Vec::new() }
     }
 
     fn write(&mut self, what: &str, expr: &Expr, row: Row<'_>) -> Result<(), EvalError> {
@@ -51,6 +59,9 @@ impl PreShuffle for DedupPreShuffle<'_> {
         self.payload.clear();
         self.payload.extend_from_slice(&hash.as_bytes());
         self.plan.version.iter().try_for_each(|version| self.write("version", version, row))?;
+        if self.sends_id {
+            self.plan.id.iter().try_for_each(|id| self.write("id", id, row))?;
+        }
         writer.write(hash.h2, &self.payload, Some(row.record));
         Ok(())
     }
@@ -64,30 +75,59 @@ impl PreShuffle for DedupPreShuffle<'_> {
 pub struct DedupOperator<'p> {
     plan: &'p Dedup,
     watermark: Watermark,
+    /// `None` if every reader takes the result as a stream.
+    published: Option<PublishedRows>,
 }
 
 impl<'p> DedupOperator<'p> {
-    pub fn new(plan: &'p Dedup) -> Self {
-        Self { plan, watermark: Watermark::NONE }
+    pub fn new(plan: &'p Dedup, demand: Demand) -> Self {
+        let published = (demand > Demand::Versions).then(|| PublishedRows::new(PUBLISHED, demand));
+        Self { plan, watermark: Watermark::NONE, published }
+    }
+
+    /// Gives a record as its id's new row, unless it is a repeat. Says whether it passes.
+    fn admit_version(
+        &mut self,
+        (hash, rest): (&[u8], &[u8]),
+        record: &Record<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<bool, Malformed> {
+        let (mut id, time) = (Reader(rest), record.time.0);
+        Value::read_key(&mut id)?;
+        let version = &rest[..rest.len() - id.0.len()];
+        let (mut stamp, mut is_forgotten) = (time, false);
+        if let Some(kept) = store.get(hash) {
+            let latest = kept.stamp.ok_or(Malformed)?;
+            // A higher version may be older. Forgetting by its time would let a copy of the lower one pass again.
+            (stamp, is_forgotten) = (time.max(latest), time >= latest + self.plan.retention);
+            // However old a lower version is, it must not replace the row.
+            if !is_forgotten && !is_higher(version, kept.value)? {
+                return Ok(false);
+            }
+        }
+        store.put(hash, version, Some(stamp));
+        // A record that was shuffled before any reader took the table has no id.
+        match self.published.as_mut().filter(|_| !id.is_empty()) {
+            Some(published) => {
+                if is_forgotten {
+                    published.forget(id.0, store);
+                }
+                published.publish(id.0, record, Some(stamp), store, out)?;
+            }
+            None => out.emit(record),
+        }
+        Ok(true)
     }
 
     /// Notes that an id passes at `time`, unless that makes it a repeat. Says whether it passes.
     #[inline]
-    fn admit(&self, id: &[u8], version: &[u8], time: i64, store: &mut Store) -> Result<bool, Malformed> {
+    fn admit(&self, id: &[u8], time: i64, store: &mut Store) -> Result<bool, Malformed> {
         let Some(kept) = store.get(id) else {
-            store.put(id, version, Some(time));
+            store.put(id, &[], Some(time));
             return Ok(true);
         };
         let (latest, retention) = (kept.stamp.ok_or(Malformed)?, self.plan.retention);
-        if self.plan.version.is_some() {
-            // However old a lower version is, it must not replace the row.
-            let passes = time >= latest + retention || is_higher(version, kept.value)?;
-            if passes {
-                // A higher version may be older. Forgetting by its time would let a copy of the lower one pass again.
-                store.put(id, version, Some(time.max(latest)));
-            }
-            return Ok(passes);
-        }
         let is_near = |other: i64| (time - other).abs() < retention;
         let row = |time: i64| [id, &time.div_euclid(retention).to_be_bytes()].concat();
         let mut has_near_row = |around| store.get(&row(around)).and_then(|row| row.stamp).is_some_and(is_near);
@@ -113,15 +153,18 @@ impl KeyedOperator for DedupOperator<'_> {
         store: &mut Store,
         out: &mut dyn Output,
     ) -> Result<(), StepError> {
-        let (id, version) = received.payload.split_at_checked(HASH_BYTES).ok_or(Malformed)?;
+        let (hash, rest) = received.payload.split_at_checked(HASH_BYTES).ok_or(Malformed)?;
         let record = received.record.ok_or(Malformed)?;
         // Only an added partition can be behind this task. The store's horizon is ahead if the retention was raised.
         if is_late(self.plan, record.time.0, self.watermark) || store.has_expired(record.time.0) {
             return Err(StepError::Late);
         }
-        match self.admit(id, version, record.time.0, store)? {
-            true => out.emit(record),
-            false => out.count_repeated(),
+        let passes = match self.plan.version {
+            Some(_) => self.admit_version((hash, rest), record, store, out)?,
+            None => self.admit(hash, record.time.0, store)?.then(|| out.emit(record)).is_some(),
+        };
+        if !passes {
+            out.count_repeated();
         }
         Ok(())
     }

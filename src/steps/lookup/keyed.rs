@@ -5,116 +5,20 @@
 //! has every row that the table had when the record came.
 
 use super::history::{Found, History, Version};
-use super::key::{Matcher, binary_keys, keyless_rows, table_key};
+use super::key::binary_keys;
+use super::pre_shuffle::{CHANGE, RECORD, RECORD_BY_TEXT, ROW, TOMBSTONE};
 use super::queue::Queue;
-use super::{Inserter, Lookup};
-use crate::expr::Row;
+use super::{Inserter, Lookup, holders};
 use crate::model::event_time::Watermark;
-use crate::model::notice::Notice;
 use crate::model::record::{Format, Record};
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::Store;
-use crate::steps::operator::{
-    KeyedOperator, Mismatch, Output, PreShuffle, ShuffleRecord, ShuffleWriter, Side, StepError, Waiting, route,
-};
-use crate::steps::result::value_of;
-
-/// The first byte of a payload. A record's is followed by the keys to try, and says whether they are its `on` as text.
-const RECORD: u8 = 0;
-const RECORD_BY_TEXT: u8 = 1;
-/// Followed by the table key and a [`Version`].
-const ROW: u8 = 2;
-/// Followed by a [`Version`] that ends the row of its writer. Every task gets it, since it has no table key.
-const TOMBSTONE: u8 = 3;
+use crate::steps::operator::{KeyedOperator, Mismatch, Output, ShuffleRecord, StepError, Waiting};
 
 /// Kafka key → the table key of its last row in this task.
 const OWNER: u8 = b'K';
 /// The time before which versions may have expired. It outlasts an edit that raises `retention`.
 const HORIZON: &[u8] = b"H";
-
-pub(super) struct LookupPreShuffle<'p> {
-    plan: &'p Lookup,
-    matcher: Matcher<'p>,
-    inserter: Inserter,
-    payload: Vec<u8>,
-    row: Vec<u8>,
-}
-
-impl<'p> LookupPreShuffle<'p> {
-    pub fn new(plan: &'p Lookup) -> Self {
-        let (matcher, inserter) = (Matcher::new(plan), Inserter::new(plan));
-        Self { plan, matcher, inserter, payload: Vec::new(), row: Vec::new() }
-    }
-
-    fn take_record(&mut self, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
-        let record = row.record;
-        if self.plan.retention.is_some_and(|retention| record.time.is_behind(record.watermark.behind(retention))) {
-            return Err(StepError::Late);
-        }
-        self.payload.clear();
-        self.payload.push(RECORD);
-        for key in self.matcher.keys(row)? {
-            self.payload.put_bytes(key);
-        }
-        if self.matcher.was_text() {
-            self.payload[0] = RECORD_BY_TEXT;
-        }
-        // A record that can take no field is set aside here, where its dead letter can be replayed.
-        self.inserter.insert(record, None)?;
-        let task = match Reader(&self.payload[1..]).bytes() {
-            Ok(key) => self.matcher.route(key),
-            // Any task can answer a null, and one that got them all would hold up the rest.
-            Err(Malformed) => route(record.key.unwrap_or(&record.origin.partition.to_le_bytes())),
-        };
-        writer.write(task, &self.payload, Some(record));
-        Ok(())
-    }
-
-    fn take_row(&mut self, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
-        let record = row.record;
-        self.row.clear();
-        value_of(record, &mut self.row);
-        let version = Version {
-            start: record.time.0,
-            origin: record.origin,
-            element: record.element,
-            writer: record.key.filter(|_| self.plan.table_key.is_some()),
-            row: record.value.map(|_| &*self.row),
-        };
-        self.payload.clear();
-        if version.row.is_none() && version.writer.is_some() {
-            self.payload.push(TOMBSTONE);
-            version.encode(&mut self.payload);
-            writer.broadcast(&self.payload);
-        } else if let Some(key) =
-            table_key(self.plan, row).or_else(|error| version.row.map_or(Ok(None), |_| Err(error)))?
-        {
-            self.payload.push(ROW);
-            self.payload.put_bytes(&key);
-            version.encode(&mut self.payload);
-            writer.write(self.matcher.route(&key), &self.payload, None);
-        }
-        Ok(())
-    }
-}
-
-impl PreShuffle for LookupPreShuffle<'_> {
-    fn take(&mut self, side: Side, row: Row<'_>, writer: &mut dyn ShuffleWriter) -> Result<(), StepError> {
-        match side {
-            Side::Left => self.take_record(row, writer),
-            Side::Right => self.take_row(row, writer),
-        }
-    }
-
-    fn inspect(&self, side: Side, row: Row<'_>) -> Vec<Notice> {
-        match (side, table_key(self.plan, row)) {
-            (Side::Left, _) => self.matcher.inspect_record(row),
-            (_, Ok(Some(key))) => self.matcher.inspect_table_key(&key).into_iter().collect(),
-            (_, Ok(None)) if self.plan.table_key.is_none() => vec![keyless_rows(&self.plan.table)],
-            _ => Vec::new(),
-        }
-    }
-}
 
 pub(super) struct LookupOperator<'p> {
     plan: &'p Lookup,
@@ -131,6 +35,7 @@ struct Answers<'p> {
     history: History,
     inserter: Inserter,
     has_inspected_keys: bool,
+    row: Vec<u8>,
 }
 
 impl Answers<'_> {
@@ -141,6 +46,10 @@ impl Answers<'_> {
         store: &mut Store,
         out: &mut dyn Output,
     ) -> Result<(), Malformed> {
+        if record.value.is_none() {
+            out.emit(record);
+            return Ok(());
+        }
         let (mut keys, mut has_only_newer) = (Reader(payload), false);
         if keys.byte()? == RECORD_BY_TEXT
             && !self.has_inspected_keys
@@ -153,6 +62,12 @@ impl Answers<'_> {
         }
         let found = loop {
             let Ok(key) = keys.bytes() else { break None };
+            if !self.plan.is_as_of_event_time() {
+                match holders::find(key, &mut self.row, store) {
+                    true => break Some(&self.row[..]),
+                    false => continue,
+                }
+            }
             match self.history.find(key, record.time.0, store)? {
                 Found::Row(row) => break Some(row),
                 Found::OnlyNewer => has_only_newer = true,
@@ -173,8 +88,13 @@ impl Answers<'_> {
 
 impl<'p> LookupOperator<'p> {
     pub fn new(plan: &'p Lookup) -> Self {
-        let answers =
-            Answers { plan, history: History::default(), inserter: Inserter::new(plan), has_inspected_keys: false };
+        let answers = Answers {
+            plan,
+            history: History::default(),
+            inserter: Inserter::new(plan),
+            has_inspected_keys: false,
+            row: Vec::new(),
+        };
         Self { plan, queue: None, released: 0, watermark: Watermark::NONE, answers }
     }
 
@@ -208,7 +128,7 @@ impl KeyedOperator for LookupOperator<'_> {
             (RECORD | RECORD_BY_TEXT, Some(record)) => {
                 let retained =
                     self.plan.retention.map_or(Watermark::NONE, |retention| self.watermark.behind(retention));
-                if record.time.0 < store.horizon().max(retained.0) {
+                if record.value.is_some() && record.time.0 < store.horizon().max(retained.0) {
                     return Err(StepError::Late);
                 }
                 self.queue.as_mut().ok_or(Malformed)?.push(self.watermark, received.payload, record, store);
@@ -222,6 +142,10 @@ impl KeyedOperator for LookupOperator<'_> {
                 }
                 self.add_row(key, version, store, out)?;
             }
+            (CHANGE, None) => match (payload.bytes()?, Version::decode(payload.0)?) {
+                (key, version) if self.plan.is_as_of_event_time() => self.add_row(key, version, store, out)?,
+                (key, version) => holders::set(key, version.writer.ok_or(Malformed)?, version.row, store),
+            },
             (TOMBSTONE, None) => {
                 let version = Version::decode(payload.0)?;
                 let owner = owner_key(&version).ok_or(Malformed)?;

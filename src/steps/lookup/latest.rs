@@ -9,7 +9,8 @@ use crate::model::notice::Notice;
 use crate::model::record::Format;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::Store;
-use crate::steps::operator::{Output, StepError, StepId, Transform};
+use crate::steps::change::ChangeWriter;
+use crate::steps::operator::{Output, RowChange, StepError, StepId, Transform};
 use crate::steps::result::value_of;
 
 /// Table key → event time, partition, Kafka key, row.
@@ -96,12 +97,13 @@ pub(super) struct LatestLookup<'p> {
     inserter: Inserter,
     key: Vec<u8>,
     stored: Vec<u8>,
+    changes: ChangeWriter,
 }
 
 impl<'p> LatestLookup<'p> {
     pub fn new(step: StepId, plan: &'p Lookup) -> Self {
         let (matcher, inserter) = (Matcher::new(plan), Inserter::new(plan));
-        Self { step, plan, matcher, inserter, key: Vec::new(), stored: Vec::new() }
+        Self { step, plan, matcher, inserter, key: Vec::new(), stored: Vec::new(), changes: ChangeWriter::default() }
     }
 }
 
@@ -116,6 +118,19 @@ impl Transform for LatestLookup<'_> {
         let found = if is_found { Some(StoredRow::decode(&self.stored)?.value) } else { None };
         out.emit_with_value(row.record, self.inserter.insert(row.record, found)?, Format::Json);
         Ok(())
+    }
+
+    fn apply_change(&mut self, change: RowChange<'_>, _: Option<&[u8]>, out: &mut dyn Output) -> Result<(), StepError> {
+        let (mut changes, old) = (std::mem::take(&mut self.changes), change.old.map(|old| old.record));
+        let outcome = match change.new {
+            Some(new) => self.apply(Row { record: &changes.attach(change.key, old, new.record), ..new }, out),
+            None => {
+                old.into_iter().for_each(|old| changes.delete(change.key, old, change.watermark, out));
+                Ok(())
+            }
+        };
+        self.changes = changes;
+        outcome
     }
 
     fn inspect(&self, row: Row<'_>, out: &mut dyn Output) -> Vec<Notice> {

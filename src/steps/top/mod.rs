@@ -117,7 +117,14 @@ impl StepSpec for Top {
             None => (Ranked::Records, ReadsAs::Versions, Deletes::Never),
         };
         let key_names = key.iter().map(Column::name).collect();
-        let table = TableShape { key_names, key: Some(key), deletes, has_kafka_key: true, ..TableShape::default() };
+        let table = TableShape {
+            key_names,
+            key: Some(key),
+            deletes,
+            has_kafka_key: true,
+            times_move: true,
+            ..TableShape::default()
+        };
         Ok(Flow { reads, gives: Some(table) })
     }
 

@@ -8,8 +8,9 @@ mod operator;
 use super::grouping::{Grouping, RecordGroupingKeys};
 use super::operator::{Context, StepOperator};
 use super::spec::{LateKey, Produces, Properties, StepSpec, StepType, TimeUse, Timing};
+use super::table::{Flow, Inputs};
 use crate::config::keys::{Declared, InputKey, Keys, TypeKey, default, keys, optional};
-use crate::config::{KnownFields, Table};
+use crate::config::{KnownFields, Mistake, Table};
 use crate::expr::Expr;
 
 pub const TYPE: StepType = StepType {
@@ -80,6 +81,10 @@ enum Order {
 }
 
 impl StepSpec for Trailing {
+    fn connect(&mut self, _: Inputs<'_>) -> Result<Flow, Mistake> {
+        Ok(Flow::STREAM)
+    }
+
     fn properties(&self) -> Properties {
         let size = self.reach.size.map(|size| format!("; size {size}ms")).unwrap_or_default();
         let rows = self.reach.rows.map(|rows| format!("; rows {rows}")).unwrap_or_default();

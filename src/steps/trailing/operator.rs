@@ -124,7 +124,7 @@ impl<'p> TrailingOperator<'p> {
                 Ok(()) => {}
                 Err(StepError::Bad(error)) => out.reject(&record, &error),
                 Err(StepError::OutputFull(_)) => break,
-                Err(StepError::Late | StepError::Malformed) => return Err(Malformed),
+                Err(StepError::Late | StepError::OldRowStays | StepError::Malformed) => return Err(Malformed),
             }
             copies -= 1;
         }

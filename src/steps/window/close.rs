@@ -1,22 +1,23 @@
 //! The keyed operator of a window: panes in, results out.
 //!
-//! Rows: a cell for each group and pane, and a timer for each group and window that holds its next revision and
+//! Rows: the [`Panes`], and a timer for each group and window that holds its next revision and
 //! whether it has closed. A pane sets the timer of its first open window only; each window that closes sets the next.
 
 use super::Window;
 use super::bounds::Bounds;
+use super::panes::Panes;
+use crate::expr::aggregate::Sign;
 use crate::model::event_time::Watermark;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::Store;
-use crate::steps::cell::{Cell, SetKey, key_times, row_key};
 use crate::steps::combiner::Partial;
+use crate::steps::delta::Delta;
 use crate::steps::dirty::DirtyKeys;
+use crate::steps::group_results::{GroupResults, Heading, WindowFields};
 use crate::steps::operator::{KeyedOperator, Output, ShuffleRecord, StepError};
-use crate::steps::result::{Results, WindowFields};
+use crate::steps::table::Demand;
 use crate::steps::timers::{Timers, read_timer, timer_key};
 
-/// Group, last end, first end → cell.
-const PANE: u8 = b'P';
 /// What the merge of a pane costs a transaction, in bytes. One result may take thousands.
 const PANE_COST: usize = 4;
 
@@ -28,10 +29,9 @@ pub struct WindowOperator<'p> {
     output_watermark: Watermark,
     /// The timers of windows whose result must come out again before the next commit.
     dirty: DirtyKeys,
-    cell: Cell<'p>,
-    results: Results<'p>,
-    keys: [Vec<u8>; 2],
-    panes: Vec<[i64; 2]>,
+    panes: Panes<'p>,
+    results: GroupResults<'p>,
+    key: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,7 +54,7 @@ impl Status {
 }
 
 impl<'p> WindowOperator<'p> {
-    pub fn new(step: &'p str, plan: &'p Window) -> Self {
+    pub fn new(step: &'p str, plan: &'p Window, demand: Demand) -> Self {
         Self {
             plan,
             bounds: Bounds::new(&plan.shape),
@@ -62,10 +62,9 @@ impl<'p> WindowOperator<'p> {
             watermark: Watermark::NONE,
             output_watermark: Watermark::NONE,
             dirty: DirtyKeys::default(),
-            cell: Cell::new(&plan.grouping.aggregates),
-            results: Results::new(step, &plan.grouping),
-            keys: Default::default(),
-            panes: Vec::new(),
+            panes: Panes::new(&plan.grouping, plan.takes_back),
+            results: GroupResults::new(step, &plan.grouping, demand),
+            key: Vec::new(),
         }
     }
 
@@ -74,12 +73,12 @@ impl<'p> WindowOperator<'p> {
         self.watermark.behind(self.plan.allowed_lateness)
     }
 
-    /// Makes sure that a window has its timer, whose key is left in `keys[0]`.
+    /// Makes sure that a window has its timer, whose key is left in `key`.
     fn open(&mut self, end: i64, group: &[u8], store: &mut Store) -> Result<Status, Malformed> {
-        timer_key(&mut self.keys[0], end, group);
-        let status = Status::read(&self.keys[0], store)?;
+        timer_key(&mut self.key, end, group);
+        let status = Status::read(&self.key, store)?;
         if status.is_none() {
-            self.timers.set(&self.keys[0], &[0], Some(end), store)?;
+            self.timers.set(&self.key, &[0], Some(end), store)?;
         }
         Ok(status.unwrap_or_default())
     }
@@ -94,36 +93,27 @@ impl<'p> WindowOperator<'p> {
     ) -> Result<bool, Malformed> {
         let (end, group) = read_timer(timer)?;
         let start = self.bounds.start(end).ok_or(Malformed)?;
-        let [from, to] = &mut self.keys;
-        row_key(from, PANE, group, &[end]);
-        row_key(to, PANE, group, &[end + self.bounds.slide().map_or(1, |_| end - start)]);
-        self.cell.reset();
-        self.panes.clear();
-        let mut outcome = Ok(());
-        store.scan(from, to, |pane| {
-            outcome = key_times(pane.key).and_then(|[last, first]| {
-                if first > end {
-                    return Ok(());
-                }
-                self.panes.push([last, first]);
-                self.cell.merge(Reader(pane.value))
-            });
-            outcome.is_ok()
-        });
-        outcome?;
-        out.charge(self.panes.len() * PANE_COST);
-        if self.panes.len() > 1 && self.cell.has_sets() {
-            self.cell.count_union(self.panes.iter().map(|pane| SetKey(group, pane)), std::iter::empty(), store)?;
+        let panes = self.panes.merge(group, end, end + self.bounds.slide().map_or(1, |_| end - start), store)?;
+        out.charge(panes * PANE_COST);
+        let (closed, cell, revision) = (self.plan.updates.then_some(status.closed), self.panes.cell(), status.revision);
+        let heading = |revision| Heading::of_window(group, WindowFields { start, end, revision, closed });
+        let is_new = match self.plan.takes_back {
+            true if panes == 0 => {
+                self.results.delete((Some(start), group), Watermark(end - 1), store, out).map(|()| false)?
+            }
+            true if revision > 0 => !self.results.is_given(heading(revision - 1), cell, store)?,
+            _ => true,
+        };
+        if is_new {
+            self.results.give((heading(revision), cell), revision > 0, Some(end), store, out)?;
         }
-        let closed = self.plan.updates.then_some(status.closed);
-        self.results.window(WindowFields { start, end, revision: status.revision, closed }, group, &self.cell, out)?;
         // While an earlier window has yet to close, this one's timer must stay, or that would open it anew.
         if status.closed && end <= self.expired().0 && !self.timers.any_due(end - 1) {
             store.delete(timer);
         } else {
-            store.put(timer, &Status { revision: status.revision + 1, ..status }.encode(), Some(end));
+            store.put(timer, &Status { revision: revision + u64::from(is_new), ..status }.encode(), Some(end));
         }
-        Ok(self.panes.last().is_some_and(|&[last, _]| last > end))
+        Ok(self.panes.reach_past(end))
     }
 
     fn close(&mut self, timer: &[u8], store: &mut Store, out: &mut dyn Output) -> Result<(), Malformed> {
@@ -151,43 +141,89 @@ impl<'p> WindowOperator<'p> {
         }
         Ok(true)
     }
+
+    /// Opens the windows that end from `first` to `last`, and notes those whose result must come out again. If the
+    /// transaction fills first, it gives the end to go on from.
+    #[inline]
+    fn touch(
+        &mut self,
+        group: &[u8],
+        [first, last]: [i64; 2],
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<Option<i64>, Malformed> {
+        for end in (first..=last).step_by(self.bounds.slide().unwrap_or(1) as usize) {
+            if end > first && out.is_full(store) && out.must_suspend() {
+                return Ok(Some(end));
+            }
+            if self.open(end, group, store)?.closed || self.plan.updates {
+                self.dirty.insert(&self.key, out);
+            } else if end > self.watermark.0 {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Those of a pane's windows that end after `expired`, if there are any.
+    #[inline]
+    fn still_open(&self, [first, last]: [i64; 2], expired: i64) -> Option<[i64; 2]> {
+        (last > expired)
+            .then(|| [if first <= expired { self.bounds.first_end_after(expired, last) } else { first }, last])
+    }
+
+    /// Takes a row out of the windows `open`. It stays in the earlier ones of its pane, which had expired for the change.
+    fn take_back(&mut self, old: &Partial<'_>, open: [i64; 2], store: &mut Store) -> Result<(), Malformed> {
+        self.panes.change(old, Sign::TakeBack, old.span, store)?;
+        match self.bounds.slide().map(|slide| [old.span[0], open[0] - slide]) {
+            Some(earlier @ [first, last]) if first <= last && !store.has_expired(last) => {
+                self.panes.change(old, Sign::Add, earlier, store)
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl KeyedOperator for WindowOperator<'_> {
-    /// The cursor is the end of the next window that the pane is in.
+    /// The cursor is the end of the next window to touch, and then a zero if that is one of the old row's.
     fn receive(
         &mut self,
         received: ShuffleRecord<'_>,
         store: &mut Store,
         out: &mut dyn Output,
     ) -> Result<(), StepError> {
-        let partial = Partial::decode(received.payload)?;
-        let [first, last] = partial.span;
+        let Delta { group, watermark, old, new, .. } = Delta::decode(received.payload)?;
         // Only an added partition can be behind this task. The store's horizon is ahead if the lateness was raised.
         let expired = self.expired().0.max(store.horizon());
-        if last <= expired {
-            return Err(StepError::Late);
-        }
-        let mut first = if first <= expired { self.bounds.first_end_after(expired, last) } else { first };
-        match received.cursor {
-            None => self.cell.update(PANE, SetKey(partial.group, &[last, first]), &partial, last, store)?,
-            Some(cursor) => first = i64::from_be_bytes(Reader(cursor).array()?),
-        }
-        for end in (first..=last).step_by(self.bounds.slide().unwrap_or(1) as usize) {
-            if end > first && out.is_full(store) && out.must_suspend() {
-                return Err(StepError::OutputFull(end.to_be_bytes().into()));
+        let mut entered = new.and_then(|new| self.still_open(new.span, expired));
+        let mut left =
+            old.and_then(|old| self.still_open(old.span, expired.max(watermark.behind(self.plan.allowed_lateness).0)));
+        let is_late = new.is_some() && entered.is_none();
+        if let Some(mut cursor) = received.cursor.map(Reader) {
+            let next = i64::from_be_bytes(cursor.array()?);
+            if cursor.is_empty() {
+                (left, entered) = (None, entered.map(|[_, last]| [next, last]));
             }
-            if self.open(end, partial.group, store)?.closed || self.plan.updates {
-                self.dirty.insert(&self.keys[0], out);
-            } else if end > self.watermark.0 {
-                break;
+            left = left.map(|[_, last]| [next, last]);
+        } else {
+            if let Some((new, open)) = new.zip(entered) {
+                // A row is taken back from the pane that its own watermark names.
+                self.panes.change(&new, Sign::Add, if self.plan.takes_back { new.span } else { open }, store)?;
+            }
+            if let Some((old, open)) = old.zip(left) {
+                self.take_back(&old, open, store)?;
             }
         }
-        Ok(())
+        for (windows, mark) in [(left, &[0][..]), (entered, &[])] {
+            if let Some(next) = windows.map_or(Ok(None), |windows| self.touch(group, windows, store, out))? {
+                return Err(StepError::OutputFull([&next.to_be_bytes(), mark].concat()));
+            }
+        }
+        if is_late { Err(StepError::Late) } else { Ok(()) }
     }
 
     fn prefetch(&self, payload: &[u8], store: &mut Store) {
-        store.queue_prefetch(&[PANE], Partial::group_of(payload));
+        Panes::prefetch(Partial::group_of(payload), store);
     }
 
     fn advance(&mut self, watermark: Watermark, store: &mut Store, out: &mut dyn Output) -> Result<bool, Malformed> {

@@ -38,7 +38,7 @@ keys! {
         calendar: Option<CalendarUnit> = optional("", |item| item.keyword("calendar unit", &UNITS)),
         /// With `calendar`: the IANA zone, from the database built into semel.
         time_zone: TimeZone = default("\"UTC\"", |item| item.time_zone()),
-        /// How long after closing a window still takes records and revises its result. Not for sessions.
+        /// How long after closing a window still takes records and revises its result.
         allowed_lateness: i64 = default("\"0s\"", |item| item.duration()),
         /// `"updates"` also gives results while a window is open, and adds the field `closed`. Not for sessions.
         emit: bool = default("\"final\"", |item| item.keyword("value", &[("final", false), ("updates", true)])),
@@ -51,7 +51,7 @@ fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
         "size" => fixed(table, &keys)?,
         "calendar" => Shape::Calendar { unit: keys.calendar??, zone: keys.time_zone? },
         _ => {
-            refuse_revisions(table, keys.emit == Some(true));
+            refuse_updates(table, keys.emit == Some(true));
             let (gap, max_length) = (keys.gap??.min(keys.max_length?.unwrap_or(i64::MAX)), keys.max_length?);
             return Some(Box::new(Session {
                 gap,
@@ -61,7 +61,13 @@ fn read(table: &Table<'_>) -> Option<Box<dyn StepSpec>> {
             }));
         }
     };
-    Some(Box::new(Window { shape, grouping: grouping?, allowed_lateness: keys.allowed_lateness?, updates: keys.emit? }))
+    Some(Box::new(Window {
+        shape,
+        grouping: grouping?,
+        allowed_lateness: keys.allowed_lateness?,
+        updates: keys.emit?,
+        takes_back: false,
+    }))
 }
 
 fn chosen_shape(table: &Table<'_>) -> Option<&'static str> {
@@ -103,13 +109,7 @@ fn fixed(table: &Table<'_>, keys: &WindowKeys) -> Option<Shape> {
     Some(Shape::Fixed { size, slide, offset: keys.offset?.rem_euclid(slide) })
 }
 
-fn refuse_revisions(table: &Table<'_>, updates: bool) {
-    if let Some(item) = table.get("allowed_lateness") {
-        item.error(
-            "sessions cannot have allowed_lateness: a late record could merge two that were already published",
-            "remove it, and raise the source's out_of_orderness to wait longer",
-        );
-    }
+fn refuse_updates(table: &Table<'_>, updates: bool) {
     if let Some(item) = table.get("emit").filter(|_| updates) {
         item.error(
             "sessions cannot emit updates: an open session's start and end still move",

@@ -8,6 +8,7 @@ mod assign;
 mod bounds;
 mod close;
 mod keys;
+mod panes;
 mod session;
 
 use jiff::tz::TimeZone;
@@ -15,7 +16,8 @@ use jiff::tz::TimeZone;
 use super::grouping::Grouping;
 use super::operator::{Context, StepOperator};
 use super::spec::{Properties, Revisions, StepSpec, TimeUse, Timing};
-use crate::config::KnownFields;
+use super::table::{Deletes, Demand, Flow, Inputs, TableShape};
+use crate::config::{KnownFields, Mistake};
 use crate::expr::Expr;
 pub use keys::TYPE;
 pub use session::Session;
@@ -29,6 +31,8 @@ pub struct Window {
     pub allowed_lateness: i64,
     /// `emit = "updates"`.
     pub updates: bool,
+    /// Whether it reads a table.
+    pub takes_back: bool,
 }
 
 pub enum Shape {
@@ -60,7 +64,30 @@ const UNITS: [(&str, CalendarUnit); 4] = [
     ("year", CalendarUnit::Year),
 ];
 
+impl Window {
+    fn revises(&self) -> bool {
+        self.updates || self.allowed_lateness > 0
+    }
+}
+
 impl StepSpec for Window {
+    fn connect(&mut self, inputs: Inputs<'_>) -> Result<Flow, Mistake> {
+        if inputs.input.is_some_and(|table| table.times_move) {
+            return Err((
+                "the input holds running totals or a ranking, whose rows get a later event time with each change, so a \
+                 closed window would keep an old version and the next would count the row again"
+                    .into(),
+                "use an aggregate step and put the period in its group_by, or put this window before the totals".into(),
+            ));
+        }
+        self.takes_back = inputs.input.is_some();
+        let deletes = if self.takes_back { Deletes::ByKey } else { Deletes::Never };
+        // No result behind the step's outgoing watermark changes again.
+        let (stable, retention) = (vec![vec![RESULT_FIELDS[1].into()]], Some(1));
+        let table = TableShape { stable, retention, ..self.grouping.table(&RESULT_FIELDS[..1], deletes) };
+        Ok(Flow { reads: self.grouping.reads(inputs.input)?, gives: self.revises().then_some(table) })
+    }
+
     fn properties(&self) -> Properties {
         let shape = match &self.shape {
             Shape::Fixed { size, slide, offset } => format!("size {size}ms; slide {slide}ms; offset {offset}ms"),
@@ -73,7 +100,7 @@ impl StepSpec for Window {
         Properties {
             state: self.grouping.state(&format!("window; {shape}")),
             produces: self.grouping.produces(&RESULT_FIELDS[..2]),
-            revisions: (self.updates || self.allowed_lateness > 0).then_some(Revisions { cause, are_numbered: true }),
+            revisions: self.revises().then_some(Revisions { cause, are_numbered: true }),
             aggregates: true,
             event_time: TimeUse::Waits,
             depends_on: Timing::Nothing,
@@ -90,9 +117,10 @@ impl StepSpec for Window {
     }
 
     fn build<'p>(&'p self, context: &Context<'p>) -> StepOperator<'p> {
+        let demand = if self.takes_back && self.revises() { Demand::OldRows } else { context.demand };
         StepOperator::Keyed(
             Box::new(assign::WindowPreShuffle::new(self)),
-            Box::new(close::WindowOperator::new(context.name, self)),
+            Box::new(close::WindowOperator::new(context.name, self, demand)),
         )
     }
 }

@@ -1,6 +1,7 @@
 //! `config/debezium`, behind the real Debezium on a real PostgreSQL, while both it and semel are killed.
 
 mod every_type;
+mod queries;
 mod types;
 
 use std::collections::BTreeSet;
@@ -118,7 +119,7 @@ fn the_mirror_ends_equal_to_its_source_and_no_row_goes_back_in_time() {
     ));
     kafka.create_topic(TOPIC, 3, &[]);
 
-    let capture = |mode| source.capture(mode, &["table.include.list=public.articles"]);
+    let capture = |mode| source.capture(mode, &["table.include.list=public.articles", "skipped.operations=none"]);
     let pipeline = source.supply(Pipeline::verbatim(&fs::read_to_string(example()).unwrap()));
     let sent = || kafka.offsets(TOPIC).iter().map(|offsets| offsets.end).sum::<i64>();
     let mut semel = pipeline.run(&["--workers", "1"]);
@@ -141,6 +142,8 @@ fn the_mirror_ends_equal_to_its_source_and_no_row_goes_back_in_time() {
     debezium.kill();
 
     debezium = capture("forget");
+    postgres.sql("truncate articles");
+    postgres.sql(&insert(41, 80));
     for round in 2..=3 {
         let before = sent();
         change(postgres, round);
@@ -168,7 +171,7 @@ fn the_mirror_ends_equal_to_its_source_and_no_row_goes_back_in_time() {
         .map(|message| message.json()["payload"].take())
         .collect();
     let kinds: BTreeSet<_> = changes.iter().map(|change| change["op"].as_str().unwrap()).collect();
-    assert_eq!(kinds, ["c", "d", "r", "u"].into());
+    assert_eq!(kinds, ["c", "d", "r", "t", "u"].into());
     assert!(changes.len() < messages.len(), "no tombstone");
     assert!(changes.iter().any(|change| change["after"]["body"] == "__debezium_unavailable_value"), "no placeholder");
     let updates = || changes.iter().filter(|change| change["op"] == "u").map(|change| change["source"]["lsn"].as_i64());

@@ -1,6 +1,7 @@
 //! Avro, Protobuf and Kafka Connect's JSON, on a real broker.
 
 mod access;
+mod changelogs;
 mod debezium;
 mod exchange;
 mod faults;

@@ -106,8 +106,3 @@ impl Job {
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
-
-/// Whether the engine has a rule of the reference yet.
-fn is_built(rule: &str) -> bool {
-    !["changelog", "table join", "table lookup", "table window", "table session"].contains(&rule)
-}

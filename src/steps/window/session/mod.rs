@@ -8,16 +8,18 @@
 
 mod operator;
 mod pre_shuffle;
+mod revisions;
 mod rows;
 mod waiting;
 
 use super::RESULT_FIELDS;
-use crate::config::KnownFields;
+use crate::config::{KnownFields, Mistake};
 use crate::expr::Expr;
 use crate::model::event_time::Watermark;
 use crate::steps::grouping::Grouping;
 use crate::steps::operator::{Context, StepOperator};
-use crate::steps::spec::{Properties, StepSpec, TimeUse, Timing};
+use crate::steps::spec::{Properties, Revisions, StepSpec, TimeUse, Timing};
+use crate::steps::table::{Deletes, Flow, Inputs, ReadsAs, TableShape};
 
 pub struct Session {
     /// At most `max_length`. A longer one would give the same sessions.
@@ -40,13 +42,20 @@ impl Session {
 }
 
 impl StepSpec for Session {
+    /// Taking a record back could split a session, so a table's rows are not taken as such.
+    fn connect(&mut self, _: Inputs<'_>) -> Result<Flow, Mistake> {
+        let table = TableShape { retention: Some(1), ..self.grouping.table(&RESULT_FIELDS[..1], Deletes::ByKey) };
+        Ok(Flow { reads: ReadsAs::Versions, gives: (self.allowed_lateness > 0).then_some(table) })
+    }
+
     fn properties(&self) -> Properties {
         let cap = self.max_length.map(|length| format!("; max_length {length}ms")).unwrap_or_default();
         Properties {
             state: self.grouping.state(&format!("window; gap {}ms{cap}", self.gap)),
             // One record more or less can move a session's bounds, so they do not tell which session it is.
             produces: self.grouping.produces(&[]),
-            revisions: None,
+            revisions: (self.allowed_lateness > 0)
+                .then_some(Revisions { cause: "it has allowed_lateness", are_numbered: true }),
             aggregates: true,
             event_time: TimeUse::WaitsToJudge,
             depends_on: Timing::Nothing,

@@ -1,10 +1,12 @@
 //! The keyed operator of sessions: it judges stragglers, adds partial results, and closes what the watermark passes.
 //!
 //! Each open session has a timer at a time that it once ended at, less the gap. A timer that finds its session longer
-//! is set again, so a growing session does not move its timer.
+//! is set again, so a growing session does not move its timer. With `allowed_lateness`, a session that has closed gets a second
+//! timer of that kind, which seals it.
 
 use super::Session;
-use super::rows::SessionRows;
+use super::revisions::SessionResults;
+use super::rows::{Found, SessionRows};
 use super::waiting::{Waiter, Waiting};
 use crate::model::event_time::Watermark;
 use crate::model::record::Record;
@@ -12,8 +14,10 @@ use crate::model::wire::Malformed;
 use crate::state::Store;
 use crate::steps::combiner::Partial;
 use crate::steps::operator::{Context, KeyedOperator, Output, ShuffleRecord, StepError};
-use crate::steps::result::{Results, WindowFields};
 use crate::steps::timers::{Timers, read_timer};
+
+/// The tag of the timers that seal.
+const SEAL: u8 = b'F';
 
 enum Verdict {
     Taken,
@@ -27,10 +31,11 @@ pub struct SessionOperator<'p> {
     sessions: SessionRows<'p>,
     waiting: Waiting,
     timers: Timers,
+    seals: Timers,
     watermark: Watermark,
     /// The last watermark for which all that was due is done.
     settled: Watermark,
-    results: Results<'p>,
+    results: SessionResults<'p>,
     key: Vec<u8>,
 }
 
@@ -41,9 +46,10 @@ impl<'p> SessionOperator<'p> {
             sessions: SessionRows::new(plan),
             waiting: Waiting::default(),
             timers: Timers::default(),
+            seals: Timers::tagged(SEAL),
             watermark: Watermark::NONE,
             settled: Watermark::NONE,
-            results: Results::new(context.name, &plan.grouping),
+            results: SessionResults::new(context.name, plan),
             key: Vec::new(),
         }
     }
@@ -63,8 +69,16 @@ impl<'p> SessionOperator<'p> {
             .found()
             .first()
             .is_some_and(|session| session.first == start || self.plan.max_length.is_none());
+        for session in self.sessions.found().iter().filter(|session| session.first != start) {
+            self.results.remove(partial.group, session.first, store, out)?;
+        }
         let Some(end) = self.sessions.join(partial, start, store, out)? else { return Ok(false) };
-        if !has_timer {
+        // The session may have closed before. It then closes again, and is out of the table while it is open.
+        let may_revise = self.plan.allowed_lateness > 0 && partial.span[0] < self.watermark.0;
+        if may_revise && end >= self.watermark.0 {
+            self.results.withdraw(partial.group, start, store, out)?;
+        }
+        if !has_timer || may_revise {
             self.set_timer(partial.group, end, store)?;
         }
         Ok(true)
@@ -111,6 +125,7 @@ impl<'p> SessionOperator<'p> {
         }
         // The next session no longer fits in one piece. Its pieces are added again, after this one.
         if let Some(next) = self.sessions.found().last().filter(|next| next.last >= self.plan.limit(start)).cloned() {
+            self.results.remove(partial.group, next.first, store, out)?;
             for payload in &self.sessions.dissolve(partial.group, &next, store, out)? {
                 self.waiting.push(due, &Waiter { payload, straggler: None }, store)?;
             }
@@ -163,6 +178,14 @@ impl<'p> SessionOperator<'p> {
                 }
             }
         }
+        let through = through.behind(self.plan.allowed_lateness).0;
+        while self.seals.any_due(through) {
+            for timer in self.seals.take_due(through, store)? {
+                if out.is_full(store) || !self.fire_seal(&timer, through, store, out)? {
+                    return self.seals.rewind(&timer).map(|()| false);
+                }
+            }
+        }
         Ok(true)
     }
 
@@ -177,15 +200,45 @@ impl<'p> SessionOperator<'p> {
         let (time, group) = read_timer(timer)?;
         match self.sessions.at(group, time, store)? {
             Some(session) if session.end >= watermark.0 => self.set_timer(group, session.end, store)?,
+            Some(session) if self.plan.allowed_lateness > 0 => {
+                self.results.give(group, &session, self.sessions.cell_of(&session)?, store, out)?;
+                self.set_seal(group, &session, store)?;
+            }
             Some(session) => {
                 if !self.sessions.remove_members(group, &session, store, out)? {
                     return Ok(false);
                 }
-                let window = WindowFields { start: session.first, end: session.end, revision: 0, closed: None };
-                self.results.window(window, group, self.sessions.cell_of(&session)?, out)?;
+                self.results.give(group, &session, self.sessions.cell_of(&session)?, store, out)?;
                 self.sessions.seal(group, &session, store);
             }
             None => {}
+        }
+        store.delete(timer);
+        Ok(true)
+    }
+
+    fn set_seal(&mut self, group: &[u8], session: &Found, store: &mut Store) -> Result<(), Malformed> {
+        self.seals.key(&mut self.key, session.end - self.plan.gap, group);
+        self.seals.set(&self.key, &[], None, store)
+    }
+
+    /// As [`Self::fire`]. A session that has grown gets a new timer when it closes again.
+    fn fire_seal(
+        &mut self,
+        timer: &[u8],
+        through: i64,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<bool, Malformed> {
+        let (time, group) = read_timer(timer)?;
+        if let Some(session) =
+            self.sessions.at(group, time, store)?.filter(|session| session.end - self.plan.gap <= through)
+        {
+            if !self.sessions.remove_members(group, &session, store, out)? {
+                return Ok(false);
+            }
+            self.results.forget(group, session.first, store);
+            self.sessions.seal(group, &session, store);
         }
         store.delete(timer);
         Ok(true)

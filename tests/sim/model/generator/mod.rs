@@ -8,7 +8,7 @@ use super::pipeline::{
     Changelog, Clock, Extra, Grouping, Join, Kind, Pipeline, Session, Sink, SinkKey, Step, Stream, Target, Trailing,
     WITNESS, Window,
 };
-use super::{changes, is_built, pick};
+use super::{changes, pick};
 
 const HOUR: i64 = 3_600_000;
 
@@ -53,7 +53,6 @@ pub fn streams(rng: &mut Rng) -> Pipeline {
 pub fn tables(rng: &mut Rng) -> Pipeline {
     use Changelog::{Debezium, Flagged, Tombstones, Versions};
     let changelog = pick(rng, &[None, None, Some(Versions), Some(Tombstones), Some(Flagged), Some(Debezium)]);
-    let changelog = changelog.filter(|&changelog| changelog == Versions || is_built("changelog"));
     let mut generator = Generator::new(rng);
     let pipeline = &mut generator.pipeline;
     if changelog.is_some() {

@@ -1,8 +1,8 @@
 //! Makes random pipelines of tables.
 
 use super::{Generator, Times};
+use crate::model::pick;
 use crate::model::pipeline::{Changelog, Kind, Session, Sink, SinkKey, Step, Stream, TableJoin, Target, Top, Window};
-use crate::model::{is_built, pick};
 
 /// A table or a stream that further steps may read.
 #[derive(Clone, Copy)]
@@ -32,9 +32,7 @@ impl Generator<'_> {
             let other = Some(pick(self.rng, &open)).filter(|other| other.stream != first.stream);
             let joins = self.pipeline.steps.iter().filter(|step| matches!(step.kind, Kind::TableJoin(_))).count();
             match other {
-                Some(right) if joins < 2 && self.rng.bool() && is_built("table join") => {
-                    open.extend(self.join_tables(first, right, joins))
-                }
+                Some(right) if joins < 2 && self.rng.bool() => open.extend(self.join_tables(first, right, joins)),
                 _ => open.push(self.add_table_step(first, other)),
             }
         }
@@ -101,13 +99,11 @@ impl Generator<'_> {
                 (open.unique, open.by_window) = (&[], false);
                 Kind::Explode(None)
             }
-            4 if other.is_none() && is_built("table lookup") => {
-                Kind::Lookup { as_of: times > Times::Open && self.rng.bool() }
-            }
-            5..9 if times > Times::Open && is_built("table window") => {
+            4 if other.is_none() => Kind::Lookup { as_of: times > Times::Open && self.rng.bool() },
+            5..9 if times > Times::Open => {
                 open = Open { unique: &[], times: Times::Fixed, by_window: true, ..open };
                 let (window, lateness) = (self.window(span), self.span(&[0, 2, 15]));
-                match self.one_in(3) && !is_table && is_built("table session") {
+                match self.one_in(3) && !is_table {
                     true => Kind::Session(Session { lateness, ..self.session(span) }, grouping),
                     false => Kind::Window(Window { lateness, ..window }, grouping),
                 }

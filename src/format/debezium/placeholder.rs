@@ -1,10 +1,8 @@
-//! Knows a sink's `unchanged_value` in each of the forms that Debezium gives it, which follow the column's type.
+//! Knows an `unchanged_value` in each of the forms that Debezium gives it, which follow the column's type.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 
-use super::table::Column;
-use super::values::Kind;
 use crate::format::logical::{self, Count};
 use crate::model::json;
 
@@ -33,11 +31,12 @@ impl<'p> Placeholder<'p> {
         Self { text, base64: BASE64_STANDARD.encode(text), uuid: json::read_string(&uuid).into(), lists }
     }
 
+    /// The placeholder of a binary column is base64.
     #[inline]
-    pub fn matches(&self, raw: &[u8], column: &Column) -> bool {
+    pub fn matches(&self, raw: &[u8], may_be_binary: bool) -> bool {
         match raw.first() {
-            Some(b'"') => self.is_string(raw) || (column.kind == Kind::Bytes && json::string_equals(raw, &self.base64)),
-            Some(b'[') => self.is_array(raw, column),
+            Some(b'"') => self.is_string(raw) || (may_be_binary && json::string_equals(raw, &self.base64)),
+            Some(b'[') => self.is_array(raw, may_be_binary),
             // That of `hstore`.
             Some(b'{') => {
                 only(json::raw_members(raw)).is_some_and(|(key, value)| self.is_string(key) && self.is_string(value))
@@ -51,9 +50,11 @@ impl<'p> Placeholder<'p> {
         raw.starts_with(b"\"") && json::string_equals(raw, self.text)
     }
 
-    fn is_array(&self, raw: &[u8], column: &Column) -> bool {
+    fn is_array(&self, raw: &[u8], may_be_binary: bool) -> bool {
         match only(json::elements(raw)) {
-            Some(text @ [b'"', ..]) if self.matches(text, column) || json::string_equals(text, &self.uuid) => true,
+            Some(text @ [b'"', ..]) if self.matches(text, may_be_binary) || json::string_equals(text, &self.uuid) => {
+                true
+            }
             _ => self.lists.iter().any(|list| !list.is_empty() && json::elements(raw).eq(list)),
         }
     }

@@ -1,4 +1,8 @@
-//! Debezium's JSON documents and bit strings, which Kafka Connect's JSON and Avro both mark by a type's name.
+//! What Debezium writes: its envelope, its placeholder, and its JSON documents and bit strings, which Kafka Connect's
+//! JSON and Avro both mark by a type's name.
+
+mod envelope;
+mod placeholder;
 
 use std::borrow::Cow;
 
@@ -6,12 +10,14 @@ use super::misfit::{Fit, Misfit};
 use super::{plain, scan};
 use crate::model::json;
 use crate::model::value::Value;
+pub use envelope::{Envelope, Operation, payload};
+pub use placeholder::Placeholder;
 
 pub const JSON: &str = "io.debezium.data.Json";
 pub const BITS: &str = "io.debezium.data.Bits";
 
 /// What Debezium sends by default in place of a large value that an update left alone.
-const PLACEHOLDER: &str = "__debezium_unavailable_value";
+pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
 /// The only field of an object that holds a document as text.
 const BOX: &str = "semel.json";
 /// The levels of nesting that a document must leave for the record around it.

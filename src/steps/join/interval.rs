@@ -1,21 +1,21 @@
-//! `join`: pairs of records with equal keys and near times.
+//! A `join` with a reach: pairs of records with equal keys and near times.
 //!
 //! Rows: each record under its side, key and time, until no partner can still come. A record that must come out even
 //! unmatched also has a timer, which its first match deletes.
 
 use super::Join;
+use super::pair::{Half, PairWriter};
 use crate::expr::Row;
-use crate::model::event_time::{EventTime, Watermark};
-use crate::model::json;
+use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
-use crate::model::record::{ElementPath, Origin, Record};
+use crate::model::record::Record;
 use crate::model::wire::{Malformed, Put, Reader};
 use crate::state::Store;
 use crate::steps::cell::{key_times, row_key};
 use crate::steps::operator::{
     KeyedOperator, Output, PreShuffle, ShuffleRecord, ShuffleWriter, Side, StepError, fan_out_cost, route,
 };
-use crate::steps::result::{group_key, value_of};
+use crate::steps::result::group_key;
 use crate::steps::timers::{Timers, read_timer, timer_key};
 
 /// For each side: key, time, serial number → origin, element path, value.
@@ -56,67 +56,20 @@ impl PreShuffle for JoinPreShuffle<'_> {
     }
 
     fn inspect(&self, side: Side, row: Row<'_>) -> Vec<Notice> {
-        let keys = self.plan.on[0].iter().zip(&self.plan.on[1]).flat_map(|(left, right)| {
-            let key = format!("the key `{}` = `{}`", left.text(), right.text());
-            if side == Side::Left { left } else { right }.inspect_key(&key, row)
-        });
-        keys.collect()
-    }
-}
-
-/// One side of a result.
-#[derive(Clone, Copy)]
-struct JoinedRecord<'a> {
-    time: i64,
-    origin: Origin<'a>,
-    element: ElementPath<'a>,
-    value: &'a [u8],
-}
-
-impl<'a> JoinedRecord<'a> {
-    fn decode(time: i64, stored: &'a [u8]) -> Result<Self, Malformed> {
-        let mut reader = Reader(stored);
-        let (origin, element) = (Origin::decode(&mut reader)?, ElementPath::decode(&mut reader)?);
-        Ok(Self { time, origin, element, value: reader.0 })
+        self.plan.inspect(side, row)
     }
 }
 
 struct Pairs<'p> {
-    plan: &'p Join,
+    key_length: usize,
     key: Vec<u8>,
-    value: Vec<u8>,
-    path: Vec<u8>,
+    writer: PairWriter<'p>,
 }
 
 impl Pairs<'_> {
-    fn write(
-        &mut self,
-        key: &[u8],
-        halves: [Option<JoinedRecord<'_>>; 2],
-        out: &mut dyn Output,
-    ) -> Result<(), Malformed> {
-        self.value.clear();
-        self.path.clear();
-        for ((name, half), before) in self.plan.names.iter().zip(halves).zip(*b"{,") {
-            self.value.push(before);
-            json::write_string(name, &mut self.value);
-            self.value.push(b':');
-            self.value.extend_from_slice(half.map_or(b"null", |half| half.value));
-            self.path.extend_from_slice(half.map_or(&[], |half| half.element.0));
-        }
-        self.value.push(b'}');
-        let key_format = group_key(key, self.plan.on[0].len(), &mut self.key)?;
-        let time = self.plan.time.of(halves.map(|half| Some(half?.time))).ok_or(Malformed)?;
-        out.emit(&Record {
-            key: Some(&self.key),
-            key_format,
-            value: Some(&self.value),
-            time: EventTime(time),
-            watermark: Watermark(time),
-            origin: halves[0].or(halves[1]).ok_or(Malformed)?.origin,
-            element: ElementPath(&self.path),
-            ..Record::default()
-        });
+    fn write(&mut self, key: &[u8], halves: [Option<Half<'_>>; 2], out: &mut dyn Output) -> Result<(), Malformed> {
+        let key_format = group_key(key, self.key_length, &mut self.key)?;
+        out.emit(&Record { key: Some(&self.key), key_format, ..self.writer.write(halves)? });
         Ok(())
     }
 }
@@ -136,7 +89,7 @@ pub struct JoinOperator<'p> {
 
 impl<'p> JoinOperator<'p> {
     pub fn new(plan: &'p Join) -> Self {
-        let pairs = Pairs { plan, key: Vec::new(), value: Vec::new(), path: Vec::new() };
+        let pairs = Pairs { key_length: plan.on[0].len(), key: Vec::new(), writer: PairWriter::new(plan) };
         let (timers, stored, keys, matched) = Default::default();
         Self {
             plan,
@@ -166,7 +119,7 @@ impl<'p> JoinOperator<'p> {
         store: &mut Store,
         out: &mut dyn Output,
     ) -> Result<bool, StepError> {
-        let (other, own) = (1 - side, JoinedRecord::decode(time, &self.stored)?);
+        let (other, own) = (1 - side, Half::decode(time, &self.stored)?);
         let (earliest, latest) = (time - self.reach(other), time + self.reach(side));
         let [from, to] = &mut self.keys;
         row_key(from, BUFFERS[other], key, &[earliest]);
@@ -185,10 +138,10 @@ impl<'p> JoinOperator<'p> {
                     self.matched.put_bytes(&timer);
                 }
                 let mut halves = [Some(own); 2];
-                halves[other] = Some(JoinedRecord::decode(time, row.value)?);
+                halves[other] = Some(Half::decode(time, row.value)?);
                 self.pairs.write(key, halves, out)
             });
-            out.charge(fan_out_cost(&self.pairs.value) + timer.len());
+            out.charge(fan_out_cost(self.pairs.writer.value()) + timer.len());
             outcome.is_ok()
         });
         let mut timers = Reader(&self.matched);
@@ -208,7 +161,7 @@ impl<'p> JoinOperator<'p> {
         // The row is missing only if the disk is damaged, and then nothing is committed.
         let Some(stored) = store.get(row) else { return Ok(()) };
         let mut halves = [None; 2];
-        halves[usize::from(row[0] == BUFFERS[1])] = Some(JoinedRecord::decode(time, stored.value)?);
+        halves[usize::from(row[0] == BUFFERS[1])] = Some(Half::decode(time, stored.value)?);
         self.pairs.write(row.get(1..row.len() - 16).ok_or(Malformed)?, halves, out)
     }
 }
@@ -227,16 +180,14 @@ impl KeyedOperator for JoinOperator<'_> {
         }
         let (side, time) = (usize::from(flags & RIGHT), record.time.0);
         self.stored.clear();
-        record.origin.encode(&mut self.stored);
-        record.element.encode(&mut self.stored);
-        value_of(record, &mut self.stored);
+        Half::encode(record, &mut self.stored);
         if flags & NULL_KEY != 0 {
             if !self.plan.keep_unmatched[side] {
                 out.count_filtered();
                 return Ok(());
             }
             let mut halves = [None; 2];
-            halves[side] = Some(JoinedRecord::decode(time, &self.stored)?);
+            halves[side] = Some(Half::decode(time, &self.stored)?);
             return Ok(self.pairs.write(key, halves, out)?);
         }
         // This is the second of the two keys that were prefetched.

@@ -1,0 +1,35 @@
+//! Puts the step that holds a table's rows between each source with a `changelog` and its readers.
+
+use super::{Component, Input, Pipeline, Producer, Step};
+use crate::config::Port;
+use crate::sinks::spec::Holds;
+use crate::steps::source_table::{SourceTable, TYPE_NAME};
+
+pub fn insert(pipeline: &mut Pipeline) {
+    for (id, source) in pipeline.sources.iter().enumerate() {
+        let Some(changelog) = source.spec.as_ref().and_then(|source| source.changelog.clone()) else { continue };
+        let (from, step) = (Producer::Source(id), Producer::Step(pipeline.steps.len()));
+        let mut is_mirrored = true;
+        for reader in &mut pipeline.steps {
+            is_mirrored &= !redirect(&mut reader.inputs, from, step);
+        }
+        for sink in &mut pipeline.sinks {
+            // An upsert leaves a column as it is if the record has no field for it.
+            let properties = sink.spec.as_ref().map(|sink| sink.spec.properties());
+            let keeps_values = properties.is_some_and(|sink| sink.holds == Holds::Upserts && !sink.reads_fields);
+            is_mirrored &= !redirect(&mut sink.inputs, from, step) || keeps_values;
+        }
+        let key = source.written.iter().find(|(key, _)| key == "primary_key").cloned();
+        let inputs = vec![Input { from, port: Port::Input, span: source.span.clone(), is_table: true }];
+        let rows = Step::new(TYPE_NAME, Box::new(SourceTable::new(changelog, is_mirrored)));
+        pipeline.steps.push(Component {
+            written: vec![key.unwrap_or_else(|| ("primary_key".into(), "the Kafka key".into()))],
+            ..Component::implicit(format!("{}.rows", source.name), &source.span, inputs, rows)
+        });
+    }
+}
+
+/// Says whether any of the inputs was `from`.
+fn redirect(inputs: &mut [Input], from: Producer, to: Producer) -> bool {
+    inputs.iter_mut().filter(|input| input.from == from).map(|input| input.from = to).count() > 0
+}

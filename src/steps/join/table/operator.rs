@@ -1,0 +1,136 @@
+//! Keeps both sides' rows, and finds the pairs that each change touches.
+
+use super::pairs::{PairChanges, RowVersions, StoredRow};
+use super::pre_shuffle::Place;
+use crate::model::event_time::Watermark;
+use crate::model::value::Value;
+use crate::model::wire::{Malformed, Put};
+use crate::state::{Store, after_prefix};
+use crate::steps::join::Join;
+use crate::steps::operator::{KeyedOperator, Output, ShuffleRecord, StepError};
+
+/// For each side: join key, row key → [`StoredRow`].
+const ROWS: [u8; 2] = *b"LR";
+/// How many partners are copied at a time.
+const PAGE: usize = 128;
+
+pub struct TableJoinOperator<'p> {
+    plan: &'p Join,
+    pairs: PairChanges<'p>,
+    watermark: Watermark,
+    buffers: [Vec<u8>; 4],
+}
+
+/// What starts the keys of one side's rows with a join key.
+fn prefix(side: usize, join_key: &[u8]) -> Vec<u8> {
+    let mut prefix = vec![ROWS[side]];
+    prefix.put_bytes(join_key);
+    prefix
+}
+
+/// Whether any other row has the side and the join key of the one at `own`. Rows are often deleted oldest first, and
+/// stay on disk for a while, so the search starts at that row.
+fn has_sibling(prefix: &[u8], own: &[u8], store: &Store) -> bool {
+    let has_any = |from: &[u8], to: &[u8]| !store.keys(from, to, 1).is_empty();
+    has_any(&[own, &[0]].concat(), &after_prefix(prefix)) || has_any(prefix, own)
+}
+
+fn put(plan: &Join, key: &[u8], row: StoredRow<'_>, buffer: &mut Vec<u8>, store: &mut Store) {
+    row.encode(buffer);
+    store.put(key, buffer, plan.retention.map(|_| row.stamp()));
+}
+
+impl<'p> TableJoinOperator<'p> {
+    pub fn new(plan: &'p Join) -> Self {
+        Self { plan, pairs: PairChanges::new(plan), watermark: Watermark::NONE, buffers: Default::default() }
+    }
+}
+
+impl KeyedOperator for TableJoinOperator<'_> {
+    /// The cursor is the key of the next partner. The row itself is stored only after the last.
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let (plan, place) = (self.plan, Place::decode(received.payload)?);
+        let (side, other, cause) = (place.side, 1 - place.side, (place.join_key, place.watermark));
+        let ([key, old, new, buffer], own_prefix) = (&mut self.buffers, prefix(side, place.join_key));
+        key.clone_from(&own_prefix);
+        key.extend_from_slice(place.row_key);
+        // Equal records are still two records.
+        while place.is_fact && store.get(key).is_some() {
+            Value::Null.write_key(key);
+        }
+        let old = store.get(key).map(|row| row.value.clone_into(old)).map(|()| StoredRow::decode(old)).transpose()?;
+        let new = received.record.map(|record| StoredRow::new(record, new));
+        let mut own = RowVersions { key: &key[own_prefix.len()..], old, new };
+        if old.is_none() && new.is_none() {
+            return Ok(());
+        }
+
+        let leaves_none = new.is_none() && plan.keep_unmatched[other] && !has_sibling(&own_prefix, key, store);
+        let partners = prefix(other, place.join_key);
+        let (mut from, end) = (received.cursor.unwrap_or(&partners).to_vec(), after_prefix(&partners));
+        let (mut has_partner, mut has_begun) = (received.cursor.is_some(), false);
+        let mut may_have_more = !place.is_null;
+        while may_have_more {
+            let mut page = Vec::new();
+            store.scan(&from, &end, |row| {
+                page.push((row.key.to_vec(), row.value.to_vec()));
+                page.len() < PAGE
+            });
+            for (partner_key, stored) in &page {
+                if std::mem::replace(&mut has_begun, true) && out.is_full(store) && out.must_suspend() {
+                    return Err(StepError::OutputFull(partner_key.clone()));
+                }
+                has_partner = true;
+                let (row_key, was) = (&partner_key[partners.len()..], StoredRow::decode(stored)?);
+                // What is added comes before what it replaces, so that a sink keyed by the partner deletes nothing.
+                let unmatched_at = leaves_none.then_some(place.watermark);
+                if new.is_some() {
+                    self.pairs.give(cause, (side, own), Some((row_key, was)), out)?;
+                }
+                if was.unmatched_at.is_some() != unmatched_at.is_some() {
+                    let mut now = was;
+                    now.unmatched_at = unmatched_at;
+                    let versions = RowVersions { key: row_key, old: Some(was), new: Some(now) };
+                    self.pairs.give(cause, (other, versions), None, out)?;
+                    put(plan, partner_key, now, buffer, store);
+                }
+                if new.is_none() {
+                    self.pairs.give(cause, (side, own), Some((row_key, was)), out)?;
+                }
+            }
+            may_have_more = page.len() == PAGE;
+            if let Some((last, _)) = page.get(PAGE - 1) {
+                from = [last, &[0][..]].concat();
+            }
+        }
+
+        if let Some(new) = own.new.as_mut().filter(|_| plan.keep_unmatched[side] && !has_partner) {
+            new.unmatched_at = Some(place.watermark);
+        }
+        if plan.keep_unmatched[side] {
+            self.pairs.give(cause, (side, own), None, out)?;
+        }
+        match own.new {
+            Some(new) => put(plan, key, new, buffer, store),
+            None => store.delete(key),
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, watermark: Watermark, store: &mut Store, _: &mut dyn Output) -> Result<bool, Malformed> {
+        if let Some(retention) = self.plan.retention {
+            store.expire_through(watermark.behind(retention).0);
+        }
+        self.watermark = watermark;
+        Ok(true)
+    }
+
+    fn output_watermark(&self) -> Watermark {
+        self.watermark
+    }
+}

@@ -1,0 +1,134 @@
+//! Carries out the commands of a source's tasks. Under `T` is the version of the last truncate.
+
+use super::Changelog;
+use super::command::{Command, Verb};
+use super::kafka_keys::{self, KAFKA_KEY, KafkaKey};
+use super::rows::{INDEX, ROW, Rows};
+use super::version::Version;
+use crate::model::event_time::Watermark;
+use crate::model::record::Record;
+use crate::model::wire::{Malformed, Reader};
+use crate::state::{Store, after_prefix};
+use crate::steps::operator::{KeyedOperator, Output, ShuffleRecord, StepError, fan_out_cost};
+
+const TRUNCATE: &[u8] = b"T";
+/// How many keys a pass over the store copies at a time.
+const PAGE: usize = 256;
+
+pub struct TableOperator<'p> {
+    changelog: &'p Changelog,
+    rows: Rows<'p>,
+    watermark: Watermark,
+}
+
+impl<'p> TableOperator<'p> {
+    pub fn new(changelog: &'p Changelog, rows: Rows<'p>) -> Self {
+        Self { changelog, rows, watermark: Watermark::NONE }
+    }
+
+    /// A truncate is in one partition, so changes from before it may come after it from the others.
+    fn is_truncated(&self, version: &Version<'_>, store: &mut Store) -> Result<bool, Malformed> {
+        let Some(last) = self.changelog.is_debezium.then(|| store.get(TRUNCATE)).flatten() else { return Ok(false) };
+        Ok(version.precedes(&Version::decode(&mut Reader(last.value))?))
+    }
+
+    fn truncate(
+        &mut self,
+        (version, record): (&Version<'_>, &Record<'_>),
+        cursor: Option<&[u8]>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        walk(cursor.unwrap_or(&[KAFKA_KEY]), &after_prefix(&[ROW]), store, out, |place, store, out| {
+            if let [ROW, key @ ..] = place {
+                return self.rows.truncate(key, (version, record), store, out);
+            }
+            if KafkaKey::decode(store.get(place).ok_or(Malformed)?.value)?.last.version.is_deleted_by(version) {
+                store.delete(place);
+            }
+            Ok(())
+        })?;
+        let mut bytes = Vec::new();
+        version.encode(&mut bytes);
+        store.put(TRUNCATE, &bytes, None);
+        Ok(())
+    }
+}
+
+impl KeyedOperator for TableOperator<'_> {
+    fn receive(
+        &mut self,
+        received: ShuffleRecord<'_>,
+        store: &mut Store,
+        out: &mut dyn Output,
+    ) -> Result<(), StepError> {
+        let (command, record) = (Command::decode(&mut Reader(received.payload))?, received.record.ok_or(Malformed)?);
+        let version = Version::new(command.log, record);
+        let is_for_one_row = matches!(command.verb, Verb::Put | Verb::Delete | Verb::TakeBack | Verb::Tombstone);
+        if self.is_truncated(&version, store)? {
+            if is_for_one_row {
+                out.count_filtered();
+            }
+            return Ok(());
+        }
+        match command.verb {
+            Verb::Truncate => self.truncate((&version, record), received.cursor, store, out)?,
+            _ if is_for_one_row && kafka_keys::overrules(&command, &version, store)? => {}
+            Verb::Delete if command.key.is_empty() => {
+                out.reject(record, &"neither the deleted row nor its Kafka key gives its primary key")
+            }
+            _ if is_for_one_row => self.rows.apply(command, record, store, out)?,
+            _ if self.changelog.is_debezium => {
+                if let Some(key) = &kafka_keys::follow(&command, version, store)? {
+                    let verb = if command.verb == Verb::KeyTombstone { Verb::Tombstone } else { Verb::TakeBack };
+                    self.rows.apply_if_known(Command { verb, key, ..command }, record, store, out)?;
+                }
+            }
+            _ => {
+                let prefix = [&[INDEX], command.kafka_key].concat();
+                walk(received.cursor.unwrap_or(&prefix), &after_prefix(&prefix), store, out, |place, store, out| {
+                    let command = Command { verb: Verb::TakeBack, key: &place[prefix.len()..], ..command };
+                    self.rows.apply(command, record, store, out)
+                })?;
+                kafka_keys::follow(&command, version, store)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn prefetch(&self, payload: &[u8], store: &mut Store) {
+        store.queue_prefetch(&[ROW], Command::decode(&mut Reader(payload)).map_or(&[], |command| command.key));
+    }
+
+    fn advance(&mut self, watermark: Watermark, _: &mut Store, _: &mut dyn Output) -> Result<bool, Malformed> {
+        self.watermark = watermark;
+        Ok(true)
+    }
+
+    fn output_watermark(&self) -> Watermark {
+        self.watermark
+    }
+}
+
+/// Visits the keys in `from..to`. If the transaction fills first, the cursor is the key to go on from.
+fn walk(
+    from: &[u8],
+    to: &[u8],
+    store: &mut Store,
+    out: &mut dyn Output,
+    mut visit: impl FnMut(&[u8], &mut Store, &mut dyn Output) -> Result<(), Malformed>,
+) -> Result<(), StepError> {
+    let mut from = from.to_vec();
+    loop {
+        let places = store.keys(&from, to, PAGE);
+        for place in &places {
+            if out.must_suspend() {
+                return Err(StepError::OutputFull(place.clone()));
+            }
+            visit(place, store, out)?;
+            out.charge(fan_out_cost(place) + store.take_cost());
+        }
+        let Some(last) = places.get(PAGE - 1) else { return Ok(()) };
+        from = [last, &[0][..]].concat();
+    }
+}
