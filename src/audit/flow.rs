@@ -116,8 +116,7 @@ fn pass(pipeline: &Pipeline<'_>, step: StepId, stage: StageId, is_shuffled: bool
     if let Some((revised, is_direct)) = &mut flow.revised {
         *is_direct = false;
         let is_map = properties.produces == Produces::OneForEach && !is_stateful;
-        let sees_number =
-            flow.is_numbered && reads.iter().any(|reads| reads.sees(REVISION));
+        let sees_number = flow.is_numbered && reads.iter().any(|reads| reads.sees(REVISION));
         if sees_number || (*reads_as == ReadsAs::Versions && !is_map) {
             let revised = &plan.steps[*revised].name;
             flow.loosen(|| format!("step {name} sees each revision of {revised}, and their number depends on timing"));

@@ -82,7 +82,7 @@ impl RaisePage {
 #[derive(Default)]
 pub struct RaiseHistory {
     /// Those of the source's own watermark.
-    pub by_offset: BTreeMap<i64, Watermark>,
+    by_offset: BTreeMap<i64, Watermark>,
     /// All the others, by the key of the timeline.
     timelines: BTreeMap<(i64, String), Raise>,
     readings: BTreeMap<i64, ClockReading>,

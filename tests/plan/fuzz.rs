@@ -74,7 +74,8 @@ fn is_sound(plan: &Plan) -> bool {
                 && match node.role {
                     Role::Send(step, to) => {
                         let next = &plan.stages[to];
-                        node.out.is_empty() && next.upstream.contains(&id) && next.nodes[0].role == Role::Receive(step)
+                        let is_upstream = next.upstream.contains(&id) || next.table_upstream.contains(&id);
+                        node.out.is_empty() && is_upstream && next.nodes[0].role == Role::Receive(step)
                     }
                     Role::Enqueue(sink, to) => {
                         plan.stages[to].upstream.contains(&id) && plan.stages[to].nodes[0].role == Role::Deliver(sink)

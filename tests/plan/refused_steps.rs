@@ -33,11 +33,7 @@ fn types_and_keys() {
             "unknown step type \"fliter\"",
             "\"filter\"?",
         ),
-        (
-            "[steps.s]; type = 'sort' #!; input = 'a'".into(),
-            "steps.s.type: unknown step type",
-            "\"trailing\" or \"join\"",
-        ),
+        ("[steps.s]; type = 'sort' #!; input = 'a'".into(), "steps.s.type: unknown step type", "\"join\" or \"top\""),
         ("[steps.s] #!; input = 'a'".into(), "steps.s: \"type\" is missing", "add type = \"filter\""),
         ("[steps.s]; Type = 'map' #!; input = 'a'".into(), "unknown key \"Type\"", "\"type\"?"),
         ("[[steps]] #!; type = 'map'".into(), "each of the steps needs a name", "[steps.NAME]"),
@@ -76,8 +72,8 @@ fn stateless_steps() {
         (whole_step("explode", "array = 'items'"), "\"as\" is missing", "as = "),
         (step("lookup", "on = 'k'; as = 'x'; table = 'b' #!"), "no source or step is named \"b\"", "use \"a\""),
         (
-            step("lookup", &format!("on = 'k'; as = 'x'; table = 'f' #!; {}", filter("f", "'a'"))),
-            "must be a source",
+            whole_step("lookup", &format!("on = 'k'; as = 'x'; table = 'f'; {}", filter("f", "'a'"))),
+            "gives a stream",
             "join",
         ),
     ]);
@@ -105,7 +101,6 @@ fn windows() {
         (window("calendar = 'days' #!"), "unknown calendar unit", "\"day\"?"),
         (window("calendar = 'day'; time_zone = 'Europe/Pariss' #!"), "unknown time zone", "\"Europe/Paris\"?"),
         (window("calendar = 'day'; time_zone = 'Etc/Unknown' #!"), "unknown time zone", "IANA"),
-        (window("gap = '1m'; allowed_lateness = '1s' #!"), "sessions cannot have", "out_of_orderness"),
         (window("gap = '1m'; emit = 'updates' #!"), "sessions cannot emit updates", "remove emit"),
         (window("size = '1m'; emit = 'always' #!"), "unknown value", "\"final\" or \"updates\""),
         (window("size = '1m'; late = 'keep' #!"), "unknown value", "\"dead_letter\" or \"drop\""),
@@ -125,9 +120,9 @@ fn groups_and_aggregates() {
         (step("aggregate", "aggregate = { n = 'amount' } #!"), "steps.s.aggregate.n: ", ""),
         (step("aggregate", &format!("{COUNT}; retention = '0s' #!")), "too short", "or more"),
         (whole_step("trailing", COUNT), "no size or rows", "size = "),
-        (whole_step("trailing", "rows = 2; aggregate.x = 'lag(x, 2)'"), "always be null", "3 or more"),
-        (whole_step("trailing", "rows = 2; aggregate.x = 'lag(x, y)'"), "constant number", "lag(price, 2)"),
-        (whole_step("aggregate", "aggregate.x = 'lag(x)'"), "a whole group", "trailing step"),
+        (step("trailing", "rows = 2 #!; aggregate.x = 'lag(x, 2)'"), "always be null", "3 or more"),
+        (step("trailing", "rows = 2; aggregate.x = 'lag(x, y)' #!"), "constant number", "lag(price, 2)"),
+        (step("aggregate", "aggregate.x = 'lag(x)' #!"), "a whole group", "trailing step"),
         (whole_step("dedup", "id = 'k'"), "\"retention\" is missing", "\"24h\""),
         (step("dedup", "retention = '1h'; id = [] #!"), "the list is empty", "one expression"),
     ]);
@@ -137,7 +132,6 @@ fn groups_and_aggregates() {
 fn joins() {
     let right = "right = 'b'; right_on = 'k'";
     assert_refused(&[
-        (join(right).replace("[steps.s]", "[steps.s] #!"), "how far apart", "before, after or both"),
         (join(&format!("{right}; after = '-1s' #!")), "negative", "\"0s\" or more"),
         (join(&format!("{right}; after = '1s'; kind = 'outer' #!")), "unknown kind of join", "\"full\""),
         (join(&format!("{right}; after = '1s'; input = 'a' #!")), "unknown key \"input\"", "\"left\""),
@@ -164,7 +158,7 @@ fn names_and_edges() {
         (filter("s", "['a', 'a'] #!"), "listed twice", "list it once"),
         (filter("s", "'a.late' #!"), "named \"a.late\"", "come from a step"),
         (format!("{}; {}", filter("f", "'a'"), filter("s", "'f.out' #!")), "named \"f.out\"", "only \".late\""),
-        (format!("{}; {late_sink}", filter("s", "'a'")), "no record is ever late", "dedup, window, trailing or join"),
+        (format!("{}; {late_sink}", filter("s", "'a'")), "no record is ever late", "dedup, window or trailing"),
         (step("aggregate", &format!("{COUNT}; {late_sink}")), "no record is ever late", "dedup, window"),
         (window(&format!("size = '1m'; late = 'drop'; {late_sink}")), "nothing would arrive", "remove that key"),
         (filter("s", "['a', 's'] #!"), "cycle: s -> s", "one way"),
@@ -215,7 +209,7 @@ fn aggregating_revisions() {
             "steps.r revises its results (it has allowed",
             "steps.r",
         ),
-        (after(&format!("{fixed}; emit = 'updates'"), totals, "d"), "emit = \"updates\"", "each result once"),
+        (after(&format!("{fixed}; emit = 'updates'"), totals, "d"), "emit = \"updates\"", "take old rows back"),
         (after(totals, "type = 'trailing'; size = '1m'", "d"), "running totals", "steps.r"),
         (after(totals, "type = 'window'; gap = '1m'", "d.late"), "count twice", "steps.r"),
     ]);

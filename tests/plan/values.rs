@@ -114,6 +114,7 @@ fn fingerprints_are_stable() {
             r#"aggregate [max("slim"."z");count()]; shuffled"#
         ),
         "window; gap 300000ms; group_by []; aggregate [count()]; shuffled",
+        "window; gap 300000ms; max_length 3600000ms; group_by []; aggregate [count()]; shuffled",
         r#"window; calendar week in Asia/Tokyo; group_by []; aggregate [sum("n")]; shuffled"#,
         r#"aggregate; group_by ["window_start"]; aggregate [sum("n")]; shuffled"#,
     ];

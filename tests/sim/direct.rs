@@ -160,6 +160,11 @@ impl<'p> Direct<'p> {
         }
     }
 
+    /// Says that the tables of lookups have been fed to their ends.
+    pub fn end_tables(&mut self) {
+        self.offline.has_whole_table = (0..self.plan.stages.len()).collect();
+    }
+
     /// Closes every window.
     pub fn drain(&mut self) {
         for (_, task) in self.offline.tasks.iter_mut().filter(|(id, _)| id.stage < self.plan.sources.len()) {

@@ -33,6 +33,7 @@ fn run(job: &Job, plan: &Plan, rng: &mut Rng, burst: usize) {
         }
         unread.retain(|(_, records)| records.len() > 0);
     }
+    direct.end_tables();
     direct.commit();
     if job.has_one_watermark() {
         job.check(&direct.lines.outputs, &Raises::new(), End::Open);

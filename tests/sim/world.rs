@@ -125,8 +125,8 @@ impl Scene {
             if let Some(bytes) = checkpoint {
                 history.add(&Checkpoint::decode(bytes).unwrap().raises);
             }
-            let raises = history.by_offset.into_iter().map(|(offset, watermark)| (offset, watermark.0));
-            ((source, partition), raises.collect())
+            let own = self.plan.timelines_in(source).filter(|timeline| timeline.step.is_none());
+            ((source, partition), own.flat_map(|timeline| history.of(timeline)).collect())
         };
         self.job.input.keys().map(of).collect()
     }

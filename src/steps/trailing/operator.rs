@@ -20,7 +20,7 @@ use crate::steps::operator::{KeyedOperator, Output, PreShuffle, ShuffleRecord, S
 use crate::steps::result::{edit, json_of};
 use crate::steps::timers::{Timers, read_timer};
 
-/// Place in event order, digest → number of copies, partial, record.
+/// Place in event order, digests of the value and of all the rest → number of copies, partial, record.
 const HELD: u8 = b'H';
 /// What one step of a [`Group`] costs a transaction, in bytes. It may write nothing, and one record may take many.
 const STEP_COST: usize = 8;
@@ -106,6 +106,7 @@ impl<'p> TrailingOperator<'p> {
         key.push(HELD);
         record.write_order(key);
         // Records share a place after a join, a window or a union. Their order must not be that of their arrival.
+        key.extend_from_slice(&(xxh3_64(record.value.unwrap_or_default()) as u32).to_be_bytes());
         key.extend_from_slice(&xxh3_64(held).to_be_bytes());
         row.clear();
         row.put_uint(1 + store.get(key).map_or(Ok(0), |copies| Reader(copies.value).uint())?);

@@ -24,8 +24,8 @@ pub use row::{Field, Row};
 /// A source and a partition of it.
 pub type Place = (usize, i32);
 
-/// What idleness raised each partition's watermark to, by the offset that it happened before.
-pub type Raises = BTreeMap<Place, BTreeMap<i64, i64>>;
+/// What idleness raised each partition's watermark and release to, each with the offset that it happened before.
+pub type Raises = BTreeMap<Place, Vec<(i64, semel::engine::Raise)>>;
 
 /// How far a run has gone once all its input is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,7 +68,8 @@ impl Job {
             widths: vec![partitions],
             changelog: None,
             unit: 1,
-            clock: Clock { out_of_orderness: 0, capped: true },
+            clock: Clock { out_of_orderness: 0 },
+            is_capped: true,
             table_width: 1,
             partitioned: false,
             idleness: None,

@@ -13,6 +13,8 @@ pub struct Pipeline {
     /// The scale of event time, in milliseconds. Most times and spans are multiples, so that they meet at edges.
     pub unit: i64,
     pub clock: Clock,
+    /// `cap_watermark`.
+    pub is_capped: bool,
     /// The partition count of the lookup table, if a step needs it.
     pub table_width: i32,
     /// Whether sources say that they are partitioned by `p`, so that steps run in place.
@@ -42,8 +44,6 @@ pub enum Changelog {
 #[derive(Clone, Copy)]
 pub struct Clock {
     pub out_of_orderness: i64,
-    /// `cap_watermark`.
-    pub capped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

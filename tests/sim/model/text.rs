@@ -17,8 +17,7 @@ impl Display for Stream {
 
 impl Display for Clock {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "time_format = 'epoch_ms'\nout_of_orderness = '{}ms'", self.out_of_orderness)?;
-        if self.capped { Ok(()) } else { writeln!(out, "cap_watermark = false") }
+        writeln!(out, "time_format = 'epoch_ms'\nout_of_orderness = '{}ms'", self.out_of_orderness)
     }
 }
 
@@ -182,6 +181,7 @@ impl Display for Pipeline {
         for (name, width) in SOURCES.iter().zip(&self.widths) {
             writeln!(out, "[sources.{name}] # partitions: {width}\ntopic = '{name}'")?;
             write!(out, "event_time = 't'\nmax_ahead = '{}ms'\n{}", self.max_ahead(), self.clock)?;
+            writeln!(out, "cap_watermark = {}", self.is_capped)?;
             match self.idleness {
                 Some((after, advance)) => writeln!(out, "idle_after = '{after}ms'\nadvance_when_idle = {advance}"),
                 None => writeln!(out, "idle_after = 'never'"),

@@ -64,7 +64,7 @@ pub fn tables(rng: &mut Rng) -> Pipeline {
 }
 
 fn clock(rng: &mut Rng, unit: i64) -> Clock {
-    Clock { out_of_orderness: unit * pick(rng, &[0, 1, 3, 10]), capped: rng.u8(..4) > 0 }
+    Clock { out_of_orderness: unit * pick(rng, &[0, 1, 3, 10]) }
 }
 
 impl<'r> Generator<'r> {
@@ -75,6 +75,7 @@ impl<'r> Generator<'r> {
             widths: (0..rng.usize(1..=2)).map(|_| rng.i32(1..=3)).collect(),
             unit,
             clock: clock(rng, unit),
+            is_capped: rng.u8(..4) > 0,
             table_width: rng.i32(1..=2),
             partitioned: oddity == 0,
             idleness: (oddity == 1).then(|| (rng.i64(20..300), rng.bool())),

@@ -9,7 +9,7 @@ fn pair(context: &Context<'_>, halves: [Option<&Event>; 2], time: i64) -> Event 
     let fields = halves.map(|half| half.map_or(Field::Null, |half| Field::object(&half.row)));
     let Event { origin, timestamp, .. } = *halves[0].or(halves[1]).unwrap();
     let element = halves.iter().flatten().flat_map(|half| half.element.clone()).collect();
-    Event { row: Row(names.zip(fields).collect()), time, watermark: time, origin, element, timestamp }
+    Event { row: Row(names.zip(fields).collect()), time, watermark: time, released: time, origin, element, timestamp }
 }
 
 pub fn within_reach(context: &Context<'_>, join: Join, sides: &[Vec<&Event>]) -> Flow {

@@ -25,6 +25,8 @@ struct Event {
     time: i64,
     /// What its partition had promised just before it.
     watermark: i64,
+    /// How far its partition had let steps that sort give up what they hold.
+    released: i64,
     origin: (&'static str, i32, i64),
     /// Its index in each array that was exploded to make it.
     element: Vec<usize>,
@@ -125,7 +127,7 @@ fn admit<'e>(context: &mut Context<'_>, events: &'e [Event]) -> Vec<&'e Event> {
             Kind::Dedup { retention, versioned } => (behind >= retention, versioned && is_null("u")),
             Kind::Window(window, _) => (windows::open(window, event).next().is_none(), is_text),
             Kind::Session(session, _) => (behind >= session.gap + session.lateness, is_text),
-            Kind::Trailing(..) => (behind > 0, is_text),
+            Kind::Trailing(step, _) => (behind > 0 || (!step.by_arrival && event.time < event.released), is_text),
             Kind::Join(join) => (behind > join.lateness, false),
         };
         match (is_late, is_bad) {

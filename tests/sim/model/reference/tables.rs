@@ -23,6 +23,7 @@ pub fn rows(job: &Job, source: usize, expected: &mut Expected) -> Vec<Event> {
                 row,
                 time,
                 watermark: time,
+                released: time,
                 origin,
                 element: Vec::new(),
                 timestamp,

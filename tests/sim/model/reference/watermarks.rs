@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use super::{Context, Event, Expected, Flow, NEVER};
 use crate::model::pipeline::{Clock, Pipeline, SOURCES, STEPS};
 use crate::model::{End, Job, Raises};
+use semel::engine::Raise;
 
 /// The watermark that a record stands for, or `None` if it is too far ahead.
 fn promise(pipeline: &Pipeline, clock: Clock, time: i64, timestamp: i64) -> Option<i64> {
-    let trusted = if clock.capped { time.min(timestamp) } else { time };
+    let trusted = if pipeline.is_capped { time.min(timestamp) } else { time };
     (time <= timestamp + pipeline.max_ahead()).then_some(trusted - clock.out_of_orderness)
 }
 
@@ -17,8 +18,10 @@ pub fn read(job: &Job, source: usize, raises: &Raises, expected: &mut Expected) 
     for partition in 0..pipeline.widths[source] {
         let mut watermark = -NEVER;
         for input in &job.input[&(source, partition)] {
-            let raised = raises.get(&(source, partition)).and_then(|raises| raises.range(..=input.offset).next_back());
-            watermark = watermark.max(raised.map_or(-NEVER, |(_, raised)| *raised));
+            let raises = raises.get(&(source, partition)).into_iter().flatten().filter(|(at, _)| *at <= input.offset);
+            let raised = raises.fold(Raise::default(), |highest, (_, raise)| highest.max(*raise));
+            let released = raised.released.0;
+            watermark = watermark.max(raised.watermark.0);
             let Some(row) = input.row.clone() else {
                 expected.set_aside("decode", name, &input.text);
                 continue;
@@ -30,7 +33,7 @@ pub fn read(job: &Job, source: usize, raises: &Raises, expected: &mut Expected) 
                 continue;
             };
             let origin = (name, partition, input.offset);
-            flow.0.push(Event { row, time, watermark, origin, element: Vec::new(), timestamp });
+            flow.0.push(Event { row, time, watermark, released, origin, element: Vec::new(), timestamp });
             watermark = watermark.max(next);
         }
         flow.1 = flow.1.min(watermark);
@@ -56,7 +59,7 @@ pub fn retime(
             let time = made.row.get("w").int().zip(made.row.get("v").int()).map(|(w, v)| w - v % 4 * pipeline.unit);
             match time.zip(time.and_then(|time| promise(pipeline, clock, time, made.timestamp))) {
                 Some((time, next)) => {
-                    out.push(Event { time, watermark: *watermark, ..made });
+                    out.push(Event { time, watermark: *watermark, released: -NEVER, ..made });
                     *watermark = next.max(*watermark);
                 }
                 None => context.expected.set_aside("event_time", STEPS[context.id], &made.row),

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::aggregates::{aggregates, groups, summary};
 use super::{Context, Event, Flow};
 use crate::model::pipeline::{Grouping, STEPS, Trailing, Window};
@@ -21,7 +23,7 @@ pub fn result(context: &Context<'_>, grouping: Grouping, span: Range<i64>, event
     fields.extend(summary(grouping, events));
     fields.push(("revision", Field::Int(0)));
     let (time, origin) = (span.end - 1, (STEPS[context.id], -1, -1));
-    Event { row: Row(fields), time, watermark: time, origin, element: Vec::new(), timestamp: time }
+    Event { row: Row(fields), time, watermark: time, released: time, origin, element: Vec::new(), timestamp: time }
 }
 
 pub fn fixed(context: &Context<'_>, window: Window, grouping: Grouping, events: Vec<&Event>) -> Flow {
@@ -61,7 +63,8 @@ pub fn trailing(context: &mut Context<'_>, trailing: Trailing, grouping: Groupin
         if trailing.by_arrival {
             group = context.witness.arrivals(group);
         } else {
-            group.sort_by_cached_key(|event| (event.place(), event.row.to_string()));
+            // The rules leave ties open, as long as their order is the same in every run.
+            group.sort_by_cached_key(|event| (event.place(), xxh3_64(event.row.to_string().as_bytes()) as u32));
             group.retain(|event| event.time < context.watermark || context.end != End::Open);
         }
         for (index, event) in group.iter().enumerate() {
