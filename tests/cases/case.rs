@@ -19,14 +19,14 @@ pub const DEAD_LETTER: &str = "dead-letter";
 /// The lines of each sink, and of the dead letters, in the order in which they came out.
 pub type Outputs = BTreeMap<String, Vec<String>>;
 
-type Object = BTreeMap<String, Box<RawValue>>;
+pub type Object = BTreeMap<String, Box<RawValue>>;
 
 pub struct Case {
     pub name: String,
     pub pipeline: PathBuf,
     /// Each source's partitions, in order.
     pub inputs: Vec<(String, PathBuf)>,
-    expected: Outputs,
+    pub expected: Outputs,
     last_per: BTreeMap<String, Vec<String>>,
 }
 
@@ -46,8 +46,10 @@ pub fn read_outputs(folder: &Path) -> Outputs {
 }
 
 impl Case {
+    /// Those in `tests/cases`, or in the folder that `SEMEL_CASES` names.
     pub fn all() -> Vec<Self> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
+        let own = || Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
+        let root = std::env::var_os("SEMEL_CASES").map_or_else(own, PathBuf::from);
         let cases: Vec<_> = listing(&root).iter().filter(|path| path.is_dir()).map(|path| Self::read(path)).collect();
         assert!(!cases.is_empty(), "{} has no cases", root.display());
         cases

@@ -80,7 +80,8 @@ fn is_sound(plan: &Plan) -> bool {
                     Role::Enqueue(sink, to) => {
                         plan.stages[to].upstream.contains(&id) && plan.stages[to].nodes[0].role == Role::Deliver(sink)
                     }
-                    Role::Source(_) | Role::Receive(_) | Role::Deliver(_) => at == 0 && node.late.is_empty(),
+                    Role::Source(_) | Role::Deliver(_) => at == 0 && node.late.is_empty(),
+                    Role::Receive(_) => at == 0,
                     _ => at > 0,
                 }
         });

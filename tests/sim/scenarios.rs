@@ -242,8 +242,11 @@ fn a_shuffle_is_trimmed_during_a_first_restore(script: &mut Script) {
     script.wait(500);
     script.broker().purge(SHUFFLED);
     assert_eq!(script.broker().partition(shuffle).bounds.start, middle);
-    script.broker().fetch_limits.clear();
+    // With records from the source, the worker could learn at a commit that it is out, and never read the shuffle.
+    script.broker().fetch_limits = [((Topic::Input(0), 0), 0)].into();
     script.resume(frozen);
+    script.wait(500);
+    script.broker().fetch_limits.clear();
 }
 
 fn assert_needed(job: fn() -> Job, scenario: fn(&mut Script), bug: Bug) {

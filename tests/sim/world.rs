@@ -125,10 +125,12 @@ impl Scene {
             if let Some(bytes) = checkpoint {
                 history.add(&Checkpoint::decode(bytes).unwrap().raises);
             }
-            let own = self.plan.timelines_in(source).filter(|timeline| timeline.step.is_none());
-            ((source, partition), own.flat_map(|timeline| history.of(timeline)).collect())
+            self.plan.timelines_in(source).map(move |timeline| {
+                let name = timeline.step.map_or(&self.plan.sources[source].name, |step| &self.plan.steps[step].name);
+                ((name.clone(), (source, partition)), history.of(timeline).collect())
+            })
         };
-        self.job.input.keys().map(of).collect()
+        self.job.input.keys().flat_map(of).collect()
     }
 
     pub fn prepared(&self) -> usize {

@@ -3,8 +3,8 @@
 //! Rows: each record under its side, key and time, until no partner can still come. A record that must come out even
 //! unmatched also has a timer, which its first match deletes.
 
-use super::Join;
 use super::pair::{Half, PairWriter};
+use super::{Join, PairTime};
 use crate::expr::Row;
 use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
@@ -238,6 +238,11 @@ impl KeyedOperator for JoinOperator<'_> {
 
     fn output_watermark(&self) -> Watermark {
         self.output_watermark
+    }
+
+    /// Even with nothing held, a new record may give a pair with the time of an old one.
+    fn is_holding(&self) -> bool {
+        self.plan.keep_unmatched[0] || self.plan.allowed_lateness > 0 || self.plan.time != PairTime::Later
     }
 
     fn next_due(&self) -> Option<i64> {

@@ -39,6 +39,10 @@ fn place(command: &Command<'_>) -> Vec<u8> {
     [&[KAFKA_KEY], command.kafka_key].concat()
 }
 
+pub fn is_known(command: &Command<'_>, store: &mut Store) -> bool {
+    store.get(&place(command)).is_some()
+}
+
 /// Whether the Kafka key shows that a command for one row is not to be carried out. A row's own last change cannot
 /// show that a replayed row is out of date if that row was never stored. And in a delete, Debezium fills the columns
 /// that the log lacks with zeros and empty texts, which may be another row's primary key.

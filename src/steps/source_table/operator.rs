@@ -66,8 +66,16 @@ impl KeyedOperator for TableOperator<'_> {
         let version = Version::new(command.log, record);
         let is_for_one_row = matches!(command.verb, Verb::Put | Verb::Delete | Verb::TakeBack | Verb::Tombstone);
         if self.is_truncated(&version, store)? {
-            if is_for_one_row {
-                out.count_filtered();
+            // A newer row must still hear of an old delete, or it would take the tombstone after that for its own.
+            match command.verb {
+                Verb::Delete if self.rows.is_known(command.key, store) => {
+                    self.rows.apply(command, record, store, out)?
+                }
+                Verb::KeyDelete if kafka_keys::is_known(&command, store) => {
+                    kafka_keys::follow(&command, version, store)?;
+                }
+                _ if is_for_one_row => out.count_filtered(),
+                _ => {}
             }
             return Ok(());
         }
@@ -79,9 +87,12 @@ impl KeyedOperator for TableOperator<'_> {
             }
             _ if is_for_one_row => self.rows.apply(command, record, store, out)?,
             _ if self.changelog.is_debezium => {
-                if let Some(key) = &kafka_keys::follow(&command, version, store)? {
+                // Every task gets the command, and only one has the row.
+                if let Some(key) = &kafka_keys::follow(&command, version, store)?
+                    && self.rows.is_known(key, store)
+                {
                     let verb = if command.verb == Verb::KeyTombstone { Verb::Tombstone } else { Verb::TakeBack };
-                    self.rows.apply_if_known(Command { verb, key, ..command }, record, store, out)?;
+                    self.rows.apply(Command { verb, key, ..command }, record, store, out)?;
                 }
             }
             _ => {

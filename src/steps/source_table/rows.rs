@@ -76,15 +76,8 @@ impl<'p> Rows<'p> {
         store.get(&self.place).map(|entry| entry.value.clone_into(&mut self.old)).is_some()
     }
 
-    /// Carries out a command that every task gets, if this task knows the row.
-    pub fn apply_if_known(
-        &mut self,
-        command: Command<'_>,
-        record: &Record<'_>,
-        store: &mut Store,
-        out: &mut dyn Output,
-    ) -> Result<(), Malformed> {
-        if self.load(command.key, store) { self.apply(command, record, store, out) } else { Ok(()) }
+    pub fn is_known(&mut self, key: &[u8], store: &mut Store) -> bool {
+        self.load(key, store)
     }
 
     /// Carries out a command for one row, unless the row has had a newer one.

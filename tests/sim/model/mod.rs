@@ -24,8 +24,9 @@ pub use row::{Field, Row};
 /// A source and a partition of it.
 pub type Place = (usize, i32);
 
-/// What idleness raised each partition's watermark and release to, each with the offset that it happened before.
-pub type Raises = BTreeMap<Place, Vec<(i64, semel::engine::Raise)>>;
+/// What each partition's watermark and release were raised to, and before which offsets. They go by the name of the
+/// source, or of the step that gives new event times.
+pub type Raises = BTreeMap<(String, Place), Vec<(i64, semel::engine::Raise)>>;
 
 /// How far a run has gone once all its input is read.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -190,7 +190,10 @@ impl<'r> Generator<'r> {
                 let keys = pick(self.rng, &[&["p"][..], &["p", "k"]]);
                 Kind::Totals { retention: Some(span), grouping: Grouping { keys, ..grouping } }
             }
-            14..17 => Kind::Trailing(self.trailing(span, ordered), grouping),
+            // After idleness, which of a join's pairs are late for a step that sorts is left to timing.
+            14..17 if self.pipeline.idleness.is_none() || !self.pipeline.has(|kind| matches!(kind, Kind::Join(_))) => {
+                Kind::Trailing(self.trailing(span, ordered), grouping)
+            }
             _ => Kind::Window(self.window(span), grouping),
         }
     }

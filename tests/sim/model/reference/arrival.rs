@@ -52,16 +52,24 @@ impl Witness {
 pub fn dedup(context: &Context<'_>, retention: i64, versioned: bool, events: Vec<&Event>) -> Vec<Event> {
     let mut out = Vec::new();
     for copies in groups(context.job.pipeline.id(), events) {
-        let mut kept: Vec<&Event> = Vec::new();
-        for event in context.witness.arrivals(copies) {
-            let is_new = match kept.last().filter(|_| versioned) {
-                // However old a lower version is, it must not replace the row.
-                Some(last) => {
-                    event.row.get("u") > last.row.get("u") || kept.iter().all(|old| event.time >= old.time + retention)
-                }
-                None => kept.iter().all(|old| (old.time - event.time).abs() >= retention),
+        let is_new = |kept: &[&Event], event: &Event| match kept.last().filter(|_| versioned) {
+            // However old a lower version is, it must not replace the row.
+            Some(last) => {
+                event.row.get("u") > last.row.get("u") || kept.iter().all(|old| event.time >= old.time + retention)
+            }
+            None => kept.iter().all(|old| (old.time - event.time).abs() >= retention),
+        };
+        let (arrivals, mut kept) = (context.witness.arrivals(copies), Vec::new());
+        let mut pending: Vec<_> = context.witness.places(&arrivals).into_iter().zip(arrivals).collect();
+        while !pending.is_empty() {
+            // One that was not seen may have come at any moment at which it was next in its partition and a repeat.
+            let was_dropped = |&index: &usize| {
+                let (place, event) = pending[index];
+                let is_next = pending[..index].iter().all(|(_, earlier)| earlier.lane() != event.lane());
+                place.is_none() && is_next && !is_new(&kept, event)
             };
-            if is_new {
+            let (_, event) = pending.remove((0..pending.len()).find(was_dropped).unwrap_or(0));
+            if is_new(&kept, event) {
                 kept.push(event);
             }
         }

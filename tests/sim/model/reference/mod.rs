@@ -4,6 +4,7 @@ mod aggregates;
 mod arrival;
 mod join;
 mod per_record;
+mod releases;
 mod sessions;
 mod tables;
 mod watermarks;
@@ -15,6 +16,7 @@ use super::pipeline::{Kind, STEPS, Stream, is_poison};
 use super::{End, Field, Job, Raises, Row};
 use crate::Outputs;
 use arrival::Witness;
+use releases::Releases;
 
 /// Far from any event time, and safe to add to.
 const NEVER: i64 = i64::MAX / 2;
@@ -74,8 +76,10 @@ struct Context<'a> {
     job: &'a Job,
     id: usize,
     end: End,
-    /// The lowest of its inputs'.
+    /// The lowest of its inputs'. For a step that sorts, a release counts as one.
     watermark: i64,
+    /// Whether a step that sorts must have given up all that it holds.
+    is_released: bool,
     witness: Witness,
     late: Vec<Event>,
     expected: &'a mut Expected,
@@ -91,10 +95,13 @@ pub fn expected(job: &Job, raises: &Raises, end: End, outputs: &Outputs) -> Expe
         };
         flows.insert(Stream::Source(source), Flow(events, if end == End::Drain { NEVER } else { watermark }));
     }
+    let mut releases = Releases::new(pipeline, raises);
     for (id, step) in pipeline.steps.iter().enumerate() {
-        let watermark = step.inputs.iter().map(|input| flows[input].1).min().unwrap();
+        let (watermark, is_reached) = releases.pass(id, step.inputs.iter().map(|input| flows[input].1).collect());
+        let is_released = is_reached && end == End::Stop;
         let witness = Witness::of(pipeline, id, outputs);
-        let mut context = Context { job, id, end, watermark, witness, late: Vec::new(), expected: &mut expected };
+        let mut context =
+            Context { job, id, end, watermark, is_released, witness, late: Vec::new(), expected: &mut expected };
         let sides: Vec<_> = step.inputs.iter().map(|input| admit(&mut context, &flows[input].0)).collect();
         let flow = apply(&mut context, &sides);
         let late = context.late;

@@ -18,7 +18,11 @@ pub fn read(job: &Job, source: usize, raises: &Raises, expected: &mut Expected) 
     for partition in 0..pipeline.widths[source] {
         let mut watermark = -NEVER;
         for input in &job.input[&(source, partition)] {
-            let raises = raises.get(&(source, partition)).into_iter().flatten().filter(|(at, _)| *at <= input.offset);
+            let raises = raises
+                .get(&(name.into(), (source, partition)))
+                .into_iter()
+                .flatten()
+                .filter(|(at, _)| *at <= input.offset);
             let raised = raises.fold(Raise::default(), |highest, (_, raise)| highest.max(*raise));
             let released = raised.released.0;
             watermark = watermark.max(raised.watermark.0);

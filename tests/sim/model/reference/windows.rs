@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::aggregates::{aggregates, groups, summary};
 use super::{Context, Event, Flow};
 use crate::model::pipeline::{Grouping, STEPS, Trailing, Window};
-use crate::model::{End, Field, Row};
+use crate::model::{Field, Row};
 
 /// The starts of the windows that a record falls in and still counts for.
 pub fn open(window: Window, event: &Event) -> impl Iterator<Item = i64> {
@@ -65,7 +65,7 @@ pub fn trailing(context: &mut Context<'_>, trailing: Trailing, grouping: Groupin
         } else {
             // The rules leave ties open, as long as their order is the same in every run.
             group.sort_by_cached_key(|event| (event.place(), xxh3_64(event.row.to_string().as_bytes()) as u32));
-            group.retain(|event| event.time < context.watermark || context.end != End::Open);
+            group.retain(|event| event.time < context.watermark || context.is_released);
         }
         for (index, event) in group.iter().enumerate() {
             let is_recent =
