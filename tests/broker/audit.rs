@@ -378,3 +378,33 @@ fn what_is_judged_depends_on_the_expressions_and_not_on_their_spelling() {
     let report = expect(&pipeline, &[], &[("out", [1, 0, 0, 0]), ("rows", [0, 0, 1, 0])]);
     assert_eq!(sink(&report, "out")["not_judged"], json!([]), "{report:#}");
 }
+
+#[test]
+fn a_table_in_a_topic_is_judged_by_the_last_word_for_each_key() {
+    let kafka = Kafka::shared();
+    let [input, even, best] = [("payments", 3), ("even", 1), ("best", 1)].map(|(name, width)| kafka.topic(name, width));
+    let pipeline = Pipeline::new(
+        kafka,
+        &format!(
+            r#"
+            sources.payments = {{ topic = "{input}", event_time = "ts" }}
+            steps.totals = {{ type = "aggregate", input = "payments", group_by = ["account"], aggregate = {{ n = "count(*)" }} }}
+            steps.even = {{ type = "filter", input = "totals", where = "n % 2 = 0" }}
+            steps.best = {{ type = "top", input = "even", order_by = ["n DESC", "account"], limit = 3 }}
+            sinks.even = {{ type = "kafka", input = "even", topic = "{even}" }}
+            sinks.best = {{ type = "kafka", input = "best", topic = "{best}" }}
+            "#
+        ),
+    );
+    // Every account is even after the first run, and only a3 and a4 are after the second.
+    for ids in [0..10, 10..13] {
+        kafka.produce(&input, ids.map(|id| payment(id, id % 3)));
+        pipeline.run(&["--until-end", "--workers", "2"]).expect_exit(0);
+    }
+    let report = expect(&pipeline, &[], &[]);
+    assert_eq!(report["unjudged"], 0, "{report:#}");
+
+    kafka.produce(&even, [Record::json(json!({"account": "a0", "n": 2})).key("a0")]);
+    kafka.produce(&best, [Record::tombstone("1")]);
+    expect(&pipeline, &[], &[("even", [0, 0, 0, 1]), ("best", [0, 0, 1, 0])]);
+}

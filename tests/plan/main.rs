@@ -12,6 +12,7 @@ mod refused_sinks;
 mod refused_steps;
 mod schema;
 mod security;
+mod tables;
 mod values;
 
 use std::io;

@@ -235,9 +235,16 @@ fn a_shuffle_is_trimmed_during_a_first_restore(script: &mut Script) {
     one_for_each_stage(script);
     script.produce(usize::MAX);
     script.wait(500);
-    let is_later_part = |message: &[u8]| Header::decode(&mut unseal(message).unwrap()).unwrap().part > 0;
-    let middle =
-        script.broker().committed(shuffle).find(|stored| is_later_part(stored.value.as_ref().unwrap())).unwrap().offset;
+    let ends_a_long_body = |message: &[u8]| {
+        let header = Header::decode(&mut unseal(message).unwrap()).unwrap();
+        header.part > 0 && header.more == 0
+    };
+    let middle = script
+        .broker()
+        .committed(shuffle)
+        .find(|stored| ends_a_long_body(stored.value.as_ref().unwrap()))
+        .unwrap()
+        .offset;
     script.broker().fetch_limits.insert(shuffle, middle);
     script.wait(500);
     script.broker().purge(SHUFFLED);

@@ -200,6 +200,10 @@ impl KeyedOperator for LookupOperator<'_> {
         self.queue.as_ref().and_then(Queue::hold).unwrap_or(self.watermark)
     }
 
+    fn is_holding(&self) -> bool {
+        self.waiting().count() > 0
+    }
+
     fn waiting(&self) -> Waiting {
         self.queue.as_ref().map(Queue::counts).unwrap_or_default()
     }

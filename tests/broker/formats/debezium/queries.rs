@@ -177,6 +177,11 @@ fn joins_totals_and_ranks_equal_postgres_own_answers() {
     pipeline.run(&["--workers", "3", "--until-end"]).expect_exit(0);
     assert_eq!(differences(postgres), [""; 0]);
     assert_eq!(dead_letters(kafka, &pipeline), [""; 0]);
+    let verdict = pipeline.semel(&["audit"], &[], &[]).expect_exit(0).stdout();
+    assert!(verdict.contains("no difference"), "{verdict}");
+    postgres.sql("update totals set revenue = revenue + 0.01 where ctid = (select min(ctid) from totals)");
+    let verdict = pipeline.semel(&["audit"], &[], &[]).expect_exit(1).stdout();
+    assert!(verdict.contains("1 different"), "{verdict}");
 
     for (name, _) in QUERIES {
         assert!(postgres.sql(&format!("table {name}")).len() >= 6, "{name} is too small to prove anything");

@@ -1,13 +1,18 @@
 //! One source, step or sink within a task: what it does with a record and with a watermark, and how its results reach
 //! the nodes that read it.
 
-use std::fmt::Display;
+mod keyed;
+mod output;
+
+use keyed::InPlace;
+pub use keyed::Keyed;
+pub use output::NodeOutput;
+use output::forward;
 
 use super::backlog::{Deferred, Work};
 use super::component::Component;
 use super::dead_letter::Reason;
 use super::env::Env;
-use super::marks::Marks;
 use super::shuffle::{self, Entry};
 use super::shuffle_sender::ShuffleSender;
 use super::{kafka_sink, outside, sink_changes};
@@ -15,18 +20,13 @@ use crate::expr::Row;
 use crate::format::fields::Slots;
 use crate::model::change::Change;
 use crate::model::event_time::Watermark;
-use crate::model::notice::Notice;
-use crate::model::record::{MAX_RECORD_BYTES, Origin, Record};
+use crate::model::record::{MAX_RECORD_BYTES, Record};
 use crate::model::value::Value;
 use crate::model::wire::{Malformed, Reader};
-use crate::plan::{Carries, Edge, Role, Side, StepId};
+use crate::plan::{Carries, Edge, Role, Side};
 use crate::state::Store;
 use crate::steps::change::ChangeWriter;
-use crate::steps::event_time::TimeAssigner;
-use crate::steps::lookup::latest::Table;
-use crate::steps::operator::{
-    KeyedOperator, Mismatch, Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform,
-};
+use crate::steps::operator::{Output, PreShuffle, RowChange, ShuffleRecord, ShuffleWriter, StepError, Transform};
 use crate::steps::spec::Produces;
 
 /// A step inspects the first thousand records that a task gives it after a restore, and then one in this many. It is
@@ -421,245 +421,5 @@ fn release(pre_shuffle: &mut dyn PreShuffle, commit: bool, writer: &mut dyn Shuf
     }
     if !pre_shuffle.is_holding() {
         writer.forward_watermark();
-    }
-}
-
-/// A keyed operator with its state.
-pub struct Keyed<'p> {
-    pub operator: Box<dyn KeyedOperator + 'p>,
-    pub store: Store,
-    pub watermark: Watermark,
-    /// Whether timers that are due at `watermark` were left for a later transaction.
-    pub is_behind: bool,
-}
-
-impl Keyed<'_> {
-    pub fn prefetch(&mut self, entries: &[Entry<'_>]) {
-        for entry in entries {
-            if let Entry::Record(payload, _) = entry {
-                self.operator.prefetch(payload, &mut self.store);
-            }
-        }
-        self.store.start_prefetching();
-    }
-
-    #[inline]
-    pub fn receive(&mut self, received: ShuffleRecord<'_>, out: &mut NodeOutput<'_, '_>) {
-        if out.must_suspend() {
-            return self.defer(received, received.cursor.map(Vec::from), out);
-        }
-        self.store.prefetch_next();
-        let outcome = self.operator.receive(received, &mut self.store, out);
-        out.charge(self.store.take_cost());
-        if let Err(error) = outcome {
-            self.handle_error(received, error, out);
-        }
-    }
-
-    #[cold]
-    fn handle_error(&self, received: ShuffleRecord<'_>, error: StepError, out: &mut NodeOutput<'_, '_>) {
-        let origin = Origin { topic: out.component.name, partition: -1, offset: -1 };
-        let note = br#"{"semel":"records of an added partition that were already combined"}"#;
-        let record = received.record.copied().unwrap_or(Record { value: Some(note), origin, ..Record::default() });
-        match error {
-            StepError::Late if received.record.is_some() => out.late(&record),
-            StepError::Late | StepError::OldRowStays => out.component.set_aside_late(&record, out.env),
-            StepError::Bad(error) => out.component.set_aside(&record, Reason::Expression, &error, out.env),
-            StepError::Malformed => out.component.halt_as_malformed(out.env),
-            StepError::OutputFull(cursor) => self.defer(received, Some(cursor), out),
-        }
-    }
-
-    #[cold]
-    fn defer(&self, received: ShuffleRecord<'_>, cursor: Option<Vec<u8>>, out: &mut NodeOutput<'_, '_>) {
-        let mut bytes = Vec::new();
-        shuffle::put_record(&mut bytes, received.payload, received.record);
-        out.component.defer(Work::ShuffleRecord, bytes, cursor, self.watermark, out.env);
-    }
-
-    /// Gives the output watermark.
-    #[inline]
-    fn advance(&mut self, watermark: Watermark, commit: bool, out: &mut NodeOutput<'_, '_>) -> Watermark {
-        if commit || self.is_behind || watermark > self.watermark {
-            self.watermark = self.watermark.max(watermark);
-            match self.operator.advance(self.watermark, &mut self.store, out) {
-                Ok(is_done) => self.is_behind = !is_done,
-                Err(Malformed) => out.component.halt_as_malformed(out.env),
-            }
-        }
-        if commit {
-            self.flush(out);
-        }
-        self.operator.output_watermark()
-    }
-
-    fn flush(&mut self, out: &mut NodeOutput<'_, '_>) {
-        match self.operator.flush(&mut self.store, out) {
-            Ok(true) => {}
-            Ok(false) => out.component.defer(Work::Flush, Vec::new(), None, Watermark::END, out.env),
-            Err(Malformed) => out.component.halt_as_malformed(out.env),
-        }
-        out.charge(self.store.take_cost());
-    }
-}
-
-/// Writes straight to a keyed operator in the same task.
-struct InPlace<'a, 'b, 'p> {
-    keyed: &'a mut Keyed<'p>,
-    out: &'a mut NodeOutput<'b, 'p>,
-    watermark: Watermark,
-}
-
-impl ShuffleWriter for InPlace<'_, '_, '_> {
-    fn write(&mut self, _: u64, payload: &[u8], record: Option<&Record<'_>>) {
-        self.keyed.receive(ShuffleRecord { payload, record, cursor: None }, self.out);
-    }
-
-    fn broadcast(&mut self, payload: &[u8], record: Option<&Record<'_>>) {
-        self.write(0, payload, record);
-    }
-
-    fn forward_watermark(&mut self) {
-        self.keyed.advance(self.watermark.min(self.out.component.watermark_hold), false, self.out);
-    }
-
-    fn would_close(&self, end: i64) -> bool {
-        self.keyed.watermark.0 < end && end <= self.watermark.0
-    }
-
-    fn is_catching_up(&self) -> bool {
-        false
-    }
-}
-
-/// Carries one node's results to the nodes that read it.
-pub struct NodeOutput<'a, 'p> {
-    pub component: &'a mut Component<'p>,
-    /// The nodes after this one.
-    pub later: &'a mut [Node<'p>],
-    pub env: &'a mut Env,
-}
-
-impl NodeOutput<'_, '_> {
-    /// Sends on a record whose fields are in the component's slots.
-    fn pass_with_new_time(&mut self, time: &TimeAssigner, record: &Record<'_>) {
-        let component = &mut *self.component;
-        let assigned = match time.assign(Row { record, slots: &component.slots }, self.env.now) {
-            Ok(assigned) => assigned,
-            Err(error) => return component.set_aside(record, Reason::EventTime, &error, self.env),
-        };
-        let Marks { watermark, released, .. } = component.marks;
-        let record = &Record { time: assigned.time, watermark, released, ..*record };
-        component.note_time(assigned, self.env);
-        component.counts.out += 1;
-        forward(&component.edges.out, component.index, self.later, Row { record, slots: &component.slots }, self.env);
-    }
-}
-
-#[inline]
-fn forward(edges: &[Edge], from: usize, later: &mut [Node<'_>], row: Row<'_>, env: &mut Env) {
-    for edge in edges {
-        let (node, later) = later[edge.to - from - 1..].split_first_mut().expect("an edge points to a later node");
-        match row.record.change.is_some() {
-            true => node.take_from_table(edge, row, later, env),
-            false => node.take(edge.side, row, later, env),
-        }
-    }
-}
-
-impl NodeOutput<'_, '_> {
-    /// Sets aside a result that no reader can take. If it was to replace a row, that row is deleted.
-    #[cold]
-    fn refuse(&mut self, record: &Record<'_>, error: &dyn Display) {
-        self.reject(record, error);
-        if let Ok((key, Some(old))) = record.change.unpack()
-            && record.value.is_some()
-        {
-            ChangeWriter::default().delete(key, &old, record.watermark, self);
-        }
-    }
-}
-
-impl Output for NodeOutput<'_, '_> {
-    #[inline]
-    fn pass(&mut self, row: Row<'_>) {
-        self.component.counts.out += 1;
-        forward(&self.component.edges.out, self.component.index, self.later, row, self.env);
-    }
-
-    #[inline]
-    fn emit(&mut self, record: &Record<'_>) {
-        let size = record.size();
-        if size > MAX_RECORD_BYTES {
-            return self.refuse(record, &format_args!("the result has {size} bytes, and the limit is 16 MiB"));
-        }
-        let component = &mut *self.component;
-        if let Some(value) = record.value.filter(|_| component.readers_read_fields)
-            && let Err(error) = component.plan.fields.scan(value, record.format, &mut component.slots)
-        {
-            return self.refuse(record, &error);
-        }
-        if let Some(time) = component.time {
-            return self.pass_with_new_time(time, record);
-        }
-        component.counts.out += 1;
-        forward(&component.edges.out, component.index, self.later, Row { record, slots: &component.slots }, self.env);
-    }
-
-    fn reject(&mut self, record: &Record<'_>, error: &dyn Display) {
-        self.component.set_aside_as(record, false, Reason::Expression, error, self.env);
-    }
-
-    #[cold]
-    fn late(&mut self, record: &Record<'_>) {
-        let component = &mut *self.component;
-        if component.edges.late.is_empty() {
-            return component.set_aside_late(record, self.env);
-        }
-        component.counts.late += 1;
-        // This cannot fail, since the value was scanned on its way to the step.
-        _ = record.value.map(|value| component.plan.fields.scan(value, record.format, &mut component.slots));
-        forward(&component.edges.late, component.index, self.later, Row { record, slots: &component.slots }, self.env);
-    }
-
-    fn count_filtered(&mut self) {
-        self.component.counts.filtered += 1;
-    }
-
-    #[cold]
-    fn count_mismatch(&mut self, mismatch: Mismatch) {
-        let counts = &mut self.component.counts;
-        *match mismatch {
-            Mismatch::LateRow => &mut counts.late_rows,
-            Mismatch::BeforeFirstRow => &mut counts.before_first_row,
-        } += 1;
-        self.notify(Notice::Text(mismatch.explanation().into()));
-    }
-
-    fn notify(&mut self, notice: Notice) {
-        self.component.notify(notice, self.env);
-    }
-
-    fn count_repeated(&mut self) {
-        self.component.counts.repeated += 1;
-    }
-
-    #[inline]
-    fn charge(&mut self, bytes: usize) {
-        self.env.batch.charge(bytes);
-    }
-
-    fn is_full(&mut self, store: &mut Store) -> bool {
-        self.charge(store.take_cost());
-        self.env.batch.is_full() || !self.env.batch.deferred.is_empty()
-    }
-
-    #[inline]
-    fn must_suspend(&self) -> bool {
-        self.env.batch.must_suspend()
-    }
-
-    fn table(&self, step: StepId) -> &Table {
-        self.env.tables.get(step)
     }
 }
