@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::marks::common_release;
 use super::shuffle::Header;
 use crate::model::event_time::Watermark;
-use crate::model::wire::Put;
+use crate::model::wire::{Malformed, Put};
 use crate::plan::{Plan, StageId};
 use crate::state::{Store, after_prefix};
 
@@ -95,14 +95,16 @@ impl<'p> ShuffleReceiver<'p> {
     }
 
     /// The whole body that `last` ends.
-    pub fn join_parts(&self, header: &Header<'_>, last: &[u8]) -> Vec<u8> {
-        let (prefix, mut body) = (Self::prefix(header), Vec::new());
+    pub fn join_parts(&self, header: &Header<'_>, last: &[u8]) -> Result<Vec<u8>, Malformed> {
+        let (prefix, mut body, mut parts) = (Self::prefix(header), Vec::new(), 0);
         self.parts.scan(&prefix, &after_prefix(&prefix), |part| {
             body.extend_from_slice(part.value);
+            parts += 1;
             true
         });
         body.extend_from_slice(last);
-        body
+        // What is left of a body may well read as other entries.
+        if parts == header.part { Ok(body) } else { Err(Malformed) }
     }
 
     pub fn drop_parts(&mut self, header: &Header<'_>) {

@@ -301,7 +301,7 @@ impl<'p> Task<'p> {
             env.batch.charge(body.0.len());
             return Ok(true);
         }
-        let whole = (header.part > 0).then(|| self.receiver().join_parts(&header, body.0));
+        let whole = (header.part > 0).then(|| self.receiver().join_parts(&header, body.0)).transpose()?;
         let mut body = whole.as_deref().map_or(body, Reader);
         let sender = self.receiver().sender(&header);
         for _ in 0..self.next.entry {

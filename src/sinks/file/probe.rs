@@ -8,6 +8,8 @@ use super::spec::FileSink;
 use super::staging::sync_folder;
 use crate::sinks::Occasion;
 
+const PREFIX: &str = ".semel-probe-";
+
 pub fn probe(config: &FileSink, occasion: Occasion) -> Result<(), String> {
     let run = || {
         let path = std::path::absolute(&config.path)?;
@@ -15,6 +17,7 @@ pub fn probe(config: &FileSink, occasion: Occasion) -> Result<(), String> {
         try_writing(existing)?;
         if occasion == Occasion::Start {
             fs::create_dir_all(&path)?;
+            remove_probes(&path)?;
             path.ancestors().take_while(|folder| folder.starts_with(existing)).try_for_each(sync_folder)?;
         }
         Ok(())
@@ -27,10 +30,26 @@ pub fn probe(config: &FileSink, occasion: Occasion) -> Result<(), String> {
 
 /// Does all that the sink will do to a file.
 fn try_writing(folder: &Path) -> io::Result<()> {
-    let first = folder.join(format!(".semel-probe-{:016x}", fastrand::u64(..)));
+    let first = folder.join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
     let second = first.with_extension("moved");
     let mut file = File::create_new(&first)?;
     let outcome = file.write_all(b"\n").and_then(|()| file.sync_data()).and_then(|()| fs::rename(&first, &second));
     let removed = fs::remove_file(if outcome.is_ok() { second } else { first });
-    outcome.and(removed).and_then(|()| sync_folder(folder))
+    unless_gone(outcome.and(removed)).and_then(|()| sync_folder(folder))
+}
+
+/// A process that is killed in the middle of a probe leaves its file behind.
+fn remove_probes(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
+            unless_gone(fs::remove_file(entry.path()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Another process that starts at the same time may remove a probe's file first.
+fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -57,6 +57,15 @@ fn a_quiet_file_rolls_by_age_and_a_blocked_folder_holds_the_pipeline() {
 }
 
 #[test]
+fn a_start_removes_what_a_process_left_that_was_killed_as_it_tried_the_folder() {
+    let pipeline = file_pipeline(&Kafka::shared().topic("probed", 1), "");
+    let left = pipeline.dir().join("out/.semel-probe-0123456789abcdef");
+    fs::create_dir(left.parent().unwrap()).and_then(|()| fs::write(&left, "\n")).unwrap();
+    pipeline.run(&["--until-end"]).expect_exit(0);
+    assert!(!left.exists());
+}
+
+#[test]
 fn more_folders_than_files_may_be_open() {
     let (kafka, topic) = (Kafka::shared(), Kafka::shared().topic("many", 1));
     kafka.produce(&topic, numbered(0..600, 1));
