@@ -154,7 +154,8 @@ impl Cold {
     /// Does about `budget` bytes of merging. `live_bytes` is what the store last found to be alive, if it just looked.
     pub fn compact(&mut self, horizon: i64, live_bytes: Option<u64>, mut budget: usize) -> io::Result<()> {
         if self.merge.is_none() {
-            let expired = self.runs.iter().take_while(|run| run.last_stamp <= horizon).count();
+            // A row with no stamp counts as one with the highest, and outlasts even the end of time.
+            let expired = self.runs.iter().take_while(|run| run.last_stamp <= horizon.min(i64::MAX - 1)).count();
             self.runs.drain(..expired);
             self.merge = self.plan_merge(live_bytes)?;
         }

@@ -170,8 +170,7 @@ impl Store {
 
     /// Forgets every row whose stamp is at or before `horizon`.
     pub fn expire_through(&mut self, horizon: i64) {
-        // A file on disk counts a row with no stamp as one with the highest, and that must outlast even a drain.
-        self.horizon = self.horizon.max(horizon.min(i64::MAX - 1));
+        self.horizon = self.horizon.max(horizon);
     }
 
     /// What the changes since the last call cost a transaction. Each byte counts twice, since a commit also copies

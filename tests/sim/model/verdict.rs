@@ -48,7 +48,10 @@ impl Job {
         found.retain(|letter| {
             let step = STEPS.iter().position(|name| *name == letter[1]).map(|step| &self.pipeline.steps[step]);
             let is_bad_row =
-                letter[2].contains(r#""v":"x""#) && step.is_some_and(|step| self.pipeline.is_table(step.inputs[0]));
+                step.filter(|step| self.pipeline.is_table(step.inputs[0])).is_some_and(|step| match step.kind {
+                    Kind::Explode(_) => !letter[2].contains(r#""items":["#),
+                    _ => letter[2].contains(r#""v":"x""#),
+                });
             !is_bad_row || due.iter().position(|due| *due == letter).map(|index| due.swap_remove(index)).is_some()
         });
         assert_same(DEAD_LETTERS, found, expected.dead_letters);

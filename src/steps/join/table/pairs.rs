@@ -88,6 +88,8 @@ impl<'p> PairChanges<'p> {
         join_key.clone_into(&mut self.key);
         for key in keys {
             match key {
+                // The one row of a total with no groups must still show on which side it is.
+                Some([]) => Value::from_json(b"[]").write_key(&mut self.key),
                 Some(key) => self.key.extend_from_slice(key),
                 // A null could be the key of a row.
                 None => Value::from_json(b"{}").write_key(&mut self.key),

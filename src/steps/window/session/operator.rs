@@ -305,6 +305,11 @@ impl KeyedOperator for SessionOperator<'_> {
         self.settled
     }
 
+    /// A straggler that waits to be judged may yet be late.
+    fn is_holding(&self) -> bool {
+        true
+    }
+
     fn next_due(&self) -> Option<i64> {
         let close = self.timers.next_time().map(|time| time + self.plan.gap + 1);
         close.into_iter().chain(self.waiting.next_due()).min()

@@ -8,29 +8,38 @@ use std::collections::BTreeMap;
 use super::aggregates::groups;
 use super::{Context, Event};
 use crate::Outputs;
-use crate::model::pipeline::{Pipeline, Stream};
+use crate::model::pipeline::{Kind, Pipeline, Stream};
 
-/// For each serial number, the places at which a step's witness saw it.
-pub struct Witness(BTreeMap<i64, Vec<usize>>);
+pub struct Witness {
+    /// For each serial number and `v`, the places at which a step's witness saw it.
+    places: BTreeMap<(i64, Option<i64>), Vec<usize>>,
+    /// Whether the step leaves `v` as it is, which tells the elements of one record apart.
+    shows_v: bool,
+}
+
+fn number(line: &str, name: &str) -> Option<i64> {
+    line.split_once(&format!("\"{name}\":"))?.1.split([',', '}']).next()?.parse().ok()
+}
 
 impl Witness {
     pub fn of(pipeline: &Pipeline, step: usize, outputs: &Outputs) -> Self {
         let sink = pipeline.sinks.iter().find(|sink| sink.input == Stream::Step(step) && sink.is_witness());
         let mut places: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let shows_v = matches!(pipeline.steps[step].kind, Kind::Dedup { .. });
         for (place, line) in sink.and_then(|sink| outputs.get(&sink.name)).into_iter().flatten().enumerate() {
-            let serial = line.split_once("\"s\":").and_then(|(_, rest)| rest.split([',', '}']).next()?.parse().ok());
-            places.entry(serial.unwrap_or_else(|| panic!("{line} has no serial number"))).or_default().push(place);
+            let serial = number(line, "s").unwrap_or_else(|| panic!("{line} has no serial number"));
+            places.entry((serial, number(line, "v").filter(|_| shows_v))).or_default().push(place);
         }
-        Self(places)
+        Self { places, shows_v }
     }
 
     /// Where the witness saw each of these records, which are in their partitions' order.
     pub fn places(&self, events: &[&Event]) -> Vec<Option<usize>> {
         let mut elements = BTreeMap::new();
         let place = |event: &&Event| {
-            let serial = event.row.get("s").int()?;
+            let serial = (event.row.get("s").int()?, event.row.get("v").int().filter(|_| self.shows_v));
             let element = elements.entry(serial).and_modify(|count| *count += 1).or_insert(0);
-            self.0.get(&serial)?.get(*element).copied()
+            self.places.get(&serial)?.get(*element).copied()
         };
         events.iter().map(place).collect()
     }

@@ -41,7 +41,8 @@ impl<'a> Releases<'a> {
             Kind::Join(join) if join.outer > 0 || join.lateness > 0 || join.time.is_some() => held,
             _ => common,
         };
-        self.streams.extend([(Stream::Step(id), given), (Stream::Late(id), common)]);
+        let late = if matches!(step.kind, Kind::Session(..)) { held } else { common };
+        self.streams.extend([(Stream::Step(id), given), (Stream::Late(id), late)]);
         let sorts = matches!(step.kind, Kind::Trailing(trailing, _) if !trailing.by_arrival);
         (if sorts { reached } else { watermarks.into_iter().min().unwrap() }, common.is_whole)
     }
