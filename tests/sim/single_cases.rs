@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::direct::{Direct, NOW};
 use crate::compile;
-use semel::engine::{ResumePoint, Task, TaskId};
+use semel::engine::{Raise, ResumePoint, Task, TaskId};
+use semel::model::event_time::Watermark;
 use semel::plan::DEAD_LETTERS;
 use semel::plan::Plan;
 
@@ -142,4 +143,36 @@ fn what_an_added_partition_holds_for_closed_windows_is_set_aside_whole() {
         assert_eq!(column(&direct, DEAD_LETTERS, "value"), json!([r#"{"t":1}"#, r#"{"t":2}"#]), "{step}");
         assert_eq!(direct.lines.outputs["out"].len(), 3, "{step}");
     }
+}
+
+#[test]
+fn a_release_stays_behind_records_that_wait_for_a_table() {
+    let plan = pipeline(
+        "[sources.b]; topic = 'b'; event_time = 't'; \
+         [steps.priced]; type = 'lookup'; input = 'a'; table = 'b'; table_key = 'id'; on = 'id'; as = 'row'; \
+         [steps.s]; type = 'trailing'; input = 'priced'; rows = 5; aggregate = { n = 'count(*)' }",
+    );
+    let mut direct = Direct::new(&plan, &[1, 1], 1, NOW);
+    (1..=3).for_each(|t| feed(&mut direct, FIRST, json!({"t": t, "id": 1})));
+    let (timeline, release) =
+        (plan.timelines_in(0).next().unwrap(), Raise { released: Watermark(4), ..Raise::default() });
+    direct.offline.raise_timeline(FIRST, timeline, release, &mut direct.lines).unwrap();
+    assert!(direct.lines.outputs.is_empty());
+    direct.end_tables();
+    direct.commit();
+    assert_eq!((column(&direct, "out", "n"), column(&direct, DEAD_LETTERS, "reason")), (json!([1, 2, 3]), json!([])));
+}
+
+#[test]
+fn the_unmatched_rows_of_two_totals_with_no_groups_are_two_rows() {
+    let total = |name| format!("[steps.{name}]; type = 'aggregate'; input = 'a'; aggregate = {{ k = 'max(k)' }}");
+    let join = "[steps.s]; type = 'join'; kind = 'full'; left = 'l'; right = 'r'; left_on = 'k'; right_on = 'k'";
+    let plan = pipeline(&format!("{}; {}; {join}", total("l"), total("r")));
+    let mut direct = Direct::new(&plan, &[1], 1, NOW);
+    direct.lines.keyed = vec![0];
+    feed(&mut direct, FIRST, json!({"t": 0}));
+    direct.commit();
+    let mut keys: Vec<_> = direct.lines.outputs["out"].iter().map(|line| line.split('\t').next().unwrap()).collect();
+    keys.sort_unstable();
+    assert_eq!(keys, ["[null,[],{}]", "[null,{},[]]"]);
 }
