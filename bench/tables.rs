@@ -15,6 +15,8 @@ use crate::{Bench, Suite};
 
 const PARTITIONS: u64 = 4;
 const RANKS: u64 = 10;
+/// An engine that uses less than this in a second has nothing to do.
+const IDLE_CPU: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 enum Query {
@@ -166,10 +168,22 @@ fn updates(bench: &Bench, query: Query, rows: u64) -> Result<Figures, String> {
     run.wait_for(rows, &mut running)?;
     let transaction = bench.kafka.transaction();
     transaction.send(&run.topic("orders"), run.messages(rows..rows + updates));
-    let before = running.usage().cpu().unwrap_or_default();
+    let before = cpu_once_idle(&running);
     transaction.commit();
     run.wait_for(rows + updates, &mut running)?;
     figures(&running, updates, before)
+}
+
+/// A maximum or a ranking is right long before all rows are loaded, so the answer alone does not show that they are.
+fn cpu_once_idle(running: &Running) -> Duration {
+    let cpu = || running.usage().cpu().unwrap_or_default();
+    loop {
+        let before = cpu();
+        sleep(Duration::from_secs(1));
+        if cpu().saturating_sub(before) < IDLE_CPU {
+            return cpu();
+        }
+    }
 }
 
 fn figures(running: &Running, changes: u64, cpu_before: Duration) -> Result<Figures, String> {
