@@ -54,7 +54,8 @@ fn check(steps: &str, records: impl IntoIterator<Item = Value>, number: &str, co
     let (end, mut seen) = (kafka.offsets(&output)[0].end, vec![0_u8; count]);
     let (mut next, mut transaction, mut largest) = (0, 0, 0);
     loop {
-        match consumer.poll(PATIENCE).expect("the topic to be read") {
+        // A poll may end early with nothing.
+        match crate::kit::wait_for("the topic to be read", PATIENCE, || consumer.poll(PATIENCE)) {
             Ok(message) => {
                 seen[str::from_utf8(message.key().unwrap()).unwrap().parse::<usize>().unwrap()] += 1;
                 // The marker of each commit takes an offset.
@@ -113,7 +114,7 @@ fn nested_explodes_between_shuffles_that_skip_their_topics() {
         steps.once = { type = 'dedup', input = 'in', id = 'n', retention = '1h' }
         steps.xs = { type = 'explode', input = 'once', array = 'xs', as = 'x' }
         steps.ys = { type = 'explode', input = 'xs', array = 'ys', as = 'y' }
-        steps.last = { type = 'trailing', input = 'ys', size = '1s', group_by = ['x'], aggregate.seen = 'count(*)' }";
+        steps.last = { type = 'trailing', input = 'ys', size = '1s', order = 'arrival', group_by = ['x'], aggregate.seen = 'count(*)' }";
     check(steps, (0..records).map(record), &format!("x * {} + seen - 1", records * ways), records * ways * ways);
 }
 
