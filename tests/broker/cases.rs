@@ -69,7 +69,7 @@ impl Place {
                     row.retain(|name, value| value.get() != "null" || !optional.contains(name));
                     serde_json::to_string(&row).unwrap()
                 };
-                Postgres::shared().sql(&format!("select to_json(t) from {name} t")).into_iter().map(line).collect()
+                Postgres::shared().sql(&format!("select to_json({name}.*) from {name}")).into_iter().map(line).collect()
             }
             Self::Folder(path) => {
                 let files = case::listing(&pipeline.dir().join(path)).into_iter();
