@@ -179,9 +179,10 @@ fn joins_totals_and_ranks_equal_postgres_own_answers() {
     assert_eq!(dead_letters(kafka, &pipeline), [""; 0]);
     let verdict = pipeline.semel(&["audit"], &[], &[]).expect_exit(0).stdout();
     assert!(verdict.contains("no difference"), "{verdict}");
-    postgres.sql("update totals set revenue = revenue + 0.01 where ctid = (select min(ctid) from totals)");
+    // After kills a stage may seem to have work left, which would excuse an old value but never a row too many.
+    postgres.sql("insert into totals values ('nowhere', 'open', 1, 1, 1, 1)");
     let verdict = pipeline.semel(&["audit"], &[], &[]).expect_exit(1).stdout();
-    assert!(verdict.contains("1 different"), "{verdict}");
+    assert!(verdict.contains("1 unexpected"), "{verdict}");
 
     for (name, _) in QUERIES {
         assert!(postgres.sql(&format!("table {name}")).len() >= 6, "{name} is too small to prove anything");
