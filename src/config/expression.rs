@@ -9,45 +9,44 @@ use crate::model::value::Value;
 
 /// The parts of a field's name: `a.b` is `["a", "b"]`.
 pub type FieldPath = Vec<String>;
+type Compiled<T, E = CompileError> = Result<(T, Expr), E>;
 
 /// Well inside the nesting that a record may have.
 const MAX_PATH_PARTS: usize = 64;
 const EXPECTED: &str = "a valid expression";
 
 impl Item<'_> {
-    /// Every expression is compiled here, which notes what it reads.
-    fn compile<T>(&self, compile: impl FnOnce(&mut Fields) -> Result<(Reads, T), CompileError>) -> Result<T, Mistake> {
-        let (reads, value) =
-            compile(&mut self.document.fields.borrow_mut()).map_err(|error| (error.what, error.fix))?;
+    fn noting_reads<T>(&self, run: impl FnOnce(&mut Fields) -> Result<(Reads, T), CompileError>) -> Result<T, Mistake> {
+        let (reads, value) = run(&mut self.document.fields.borrow_mut()).map_err(|error| (error.what, error.fix))?;
         self.document.mentions.borrow_mut().fields.push(FieldUse { span: self.span(), port: self.port, reads });
         Ok(value)
     }
 
-    /// An expression that is a part of this value.
-    pub fn embedded_expression(&self, text: &str) -> Result<Expr, Mistake> {
-        self.compile(|fields| Expr::compile(text, fields).map(|expr| (expr.reads(), expr)))
+    /// Every `Expr` is compiled here, and is shown as the file has this value, so that no message shows a variable's.
+    /// With `part`, the expression is shown by its own text, or as `part` if a variable gave some of that text.
+    fn compile<T>(&self, part: Option<&str>, run: impl FnOnce(&mut Fields) -> Compiled<T>) -> Compiled<T, Mistake> {
+        let (name, expr) = self.noting_reads(|fields| run(fields).map(|named| (named.1.reads(), named)))?;
+        let written = self.written();
+        let keeps_text = part.is_some() && (!written.contains("${") || written.contains(expr.text()));
+        Ok((name, if keeps_text { expr } else { expr.written_as(part.map_or(written, str::to_owned)) }))
+    }
+
+    /// An expression inside this value. Messages show the whole value, unless `part` is the expression as written.
+    pub fn embedded_expression(&self, text: &str, part: Option<&str>) -> Result<Expr, Mistake> {
+        self.compile(part, |fields| Ok(((), Expr::compile(text, fields)?))).map(|((), expr)| expr)
     }
 
     pub fn expression(&self) -> Option<Expr> {
-        self.parse(EXPECTED, |text| self.embedded_expression(text)).map(|expr| expr.written_as(self.written()))
+        self.parse(EXPECTED, |text| self.embedded_expression(text, None))
     }
 
     /// Also takes `expr AS name`.
     pub fn named_expression(&self) -> Option<(Option<String>, Expr)> {
-        let (name, expr) = self.parse(EXPECTED, |text| {
-            self.compile(|fields| Expr::compile_named(text, fields).map(|named| (named.1.reads(), named)))
-        })?;
-        Some((name, self.hiding_variables(expr, &self.written())))
-    }
-
-    /// Gives an expression that is a part of this value the text `shown`, if its own holds what a variable gave.
-    pub(super) fn hiding_variables(&self, expr: Expr, shown: &str) -> Expr {
-        let written = self.written();
-        if written.contains("${") && !written.contains(expr.text()) { expr.written_as(shown.into()) } else { expr }
+        self.parse(EXPECTED, |text| self.compile(Some(&self.written()), |fields| Expr::compile_named(text, fields)))
     }
 
     pub fn aggregate(&self, name: &str, into: &mut Aggregates) -> Option<()> {
-        self.parse(EXPECTED, |text| self.compile(|fields| Ok((into.push(name, text, fields)?, ()))))
+        self.parse(EXPECTED, |text| self.noting_reads(|fields| Ok((into.push(name, text, fields)?, ()))))
     }
 
     /// An expression that must give `wanted`. A constant that does not would make every record a dead letter.

@@ -22,8 +22,7 @@ impl Item<'_> {
         while let Some((before, rest)) = text.split_once("{{") {
             let unclosed = || ("a {{ is not closed".into(), "end the expression with }}".into());
             let (inside, after) = rest.split_once("}}").ok_or_else(unclosed)?;
-            let value = self.embedded_expression(inside.trim())?;
-            let value = self.hiding_variables(value, as_written.next().unwrap_or("${…}"));
+            let value = self.embedded_expression(inside.trim(), Some(as_written.next().unwrap_or("${…}")))?;
             pieces.extend([Piece::Text(before.into()), Piece::Value(value)]);
             text = after;
         }

@@ -229,7 +229,7 @@ fn columns(table: &Item<'_>) -> Option<Columns> {
         item.parse("a SQL type", |sql| {
             let column =
                 Column::parse(name, sql).map_err(|why| (format!("this is not a type: {why}"), TYPES.into()))?;
-            Ok((column, item.embedded_expression(&format!("\"{}\"", name.replace('"', "\"\"")))?))
+            Ok((column, item.embedded_expression(&format!("\"{}\"", name.replace('"', "\"\"")), Some(name))?))
         })
     };
     let (types, fields): (Vec<_>, _) = all(table.entries()?.into_iter().map(column))?.into_iter().unzip();

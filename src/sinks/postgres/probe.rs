@@ -38,10 +38,8 @@ pub fn probe(plan: &Plan, sink: &Sink, config: &PostgresSink, occasion: Occasion
 
 pub fn check_table(session: &Session, table: &Table, config: &PostgresSink, user: &str) -> Result<(), Trouble> {
     if table.is_unlogged {
-        let name = &table.name;
-        return Err(
-            format!("{name} is unlogged, so a crash would empty it\n  fix: ALTER TABLE {name} SET LOGGED").into()
-        );
+        let why = format!("{} is unlogged, so a crash would empty it", table.name);
+        return Err(Trouble::Unfit(why, format!("ALTER TABLE {} SET LOGGED", table.name)));
     }
     check_statements(session, table, config, user)
 }
@@ -119,7 +117,7 @@ fn check_statements(session: &Session, table: &Table, config: &PostgresSink, use
         (false, true) => (Verb::Upsert, "SELECT, INSERT, UPDATE, DELETE"),
     };
     if table.columns.is_empty() {
-        return Err(format!("{} has no column that can be written\n  fix: add some", table.name).into());
+        return Err(Trouble::Unfit(format!("{} has no column that can be written", table.name), "add some".into()));
     }
     let write = Shape { verb, columns: (0..table.columns.len()).collect() };
     let delete = deletes.then(|| Shape { verb: Verb::Delete, columns: table.key.clone() });
@@ -138,7 +136,7 @@ fn check_statements(session: &Session, table: &Table, config: &PostgresSink, use
         } else {
             "correct the table, or the sink's `columns`".into()
         };
-        return Err(format!("cannot write to {name}: {trouble}\n  fix: {fix}").into());
+        return Err(Trouble::Unfit(format!("cannot write to {name}: {trouble}"), fix));
     }
     Ok(())
 }

@@ -20,6 +20,8 @@ pub enum Trouble {
     Driver(Error),
     /// In words, with the fix if there is one.
     Told(String),
+    /// Why a table cannot be written, and the fix.
+    Unfit(String, String),
     /// Already sorted for the worker.
     Fault(Fault),
 }
@@ -105,6 +107,7 @@ impl fmt::Display for Trouble {
                 (None, None) => error.fmt(out),
             },
             Self::Told(why) => out.write_str(why),
+            Self::Unfit(why, fix) => write!(out, "{why}\n  fix: {fix}"),
             Self::Fault(fault) => fault.fmt(out),
         }
     }

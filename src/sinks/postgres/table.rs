@@ -57,11 +57,11 @@ impl Table {
     /// The sink's only table, or that of a route. A route is taken as it is spelt, or else as SQL would fold it.
     pub fn read(session: &Session, config: &PostgresSink, route: Option<&str>) -> Result<Self, Trouble> {
         Self::find(session, config, route)?.ok_or_else(|| match route {
-            Some(route) => format!("there is no table {route}\n  fix: create it").into(),
-            None => Trouble::Told(format!(
-                "there is no table {}\n  fix: create it, or correct `table`; name its schema if that is not on the search path",
-                config.table.written
-            )),
+            Some(route) => Trouble::Unfit(format!("there is no table {route}"), "create it".into()),
+            None => Trouble::Unfit(
+                format!("there is no table {}", config.table.written),
+                "create it, or correct `table`; name its schema if that is not on the search path".into(),
+            ),
         })
     }
 
@@ -120,25 +120,17 @@ fn read_key(
     let key = session.ask(&query)?.concat();
     if key.is_empty() {
         let fix = "give it one, or set the sink's `primary_key`";
-        return Err(format!("{name} has no primary key to apply changes by\n  fix: {fix}").into());
+        return Err(Trouble::Unfit(format!("{name} has no primary key to apply changes by"), fix.into()));
     }
-    if let Some(part) = config.missing_part(input, &key) {
-        return Err(format!(
-            "the primary key of {name} lacks {part}, so two rows of the input could be taken for one\n  \
-             fix: key the table by {}, or set the sink's `primary_key`",
-            input.key_names.join(", ")
-        )
-        .into());
-    }
-    match key.iter().find(|column| config.may_change(input, column)) {
-        Some(column) => Err(format!(
-            "the primary key of {name} has the column {column}, which can change while a row keeps its own key\n  \
-             fix: key the table by {}, or set the sink's `primary_key`",
-            input.key_names.join(", ")
-        )
-        .into()),
-        None => Ok(key),
-    }
+    let why = if let Some(part) = config.missing_part(input, &key) {
+        format!("the primary key of {name} lacks {part}, so two rows of the input could be taken for one")
+    } else if let Some(column) = key.iter().find(|column| config.may_change(input, column)) {
+        format!("the primary key of {name} has the column {column}, which can change while a row keeps its own key")
+    } else {
+        return Ok(key);
+    };
+    let fix = format!("key the table by {}, or set the sink's `primary_key`", input.key_names.join(", "));
+    Err(Trouble::Unfit(why, fix))
 }
 
 /// Every column that is not generated.
@@ -179,26 +171,26 @@ fn read_columns(session: &Session, table: &str, is_view: bool) -> Result<Vec<Col
     Ok(columns.collect())
 }
 
-fn position(table: &str, columns: &[Column], name: &str) -> Result<usize, String> {
+fn position(table: &str, columns: &[Column], name: &str) -> Result<usize, Trouble> {
     find(columns, name).ok_or_else(|| {
         let fix = suggest(name, columns.iter().map(|column| column.name.as_str()));
-        format!("{table} has no column {} that can be written\n  fix: add it, or {fix}", quoted(name))
+        let why = format!("{table} has no column {} that can be written", quoted(name));
+        Trouble::Unfit(why, format!("add it, or {fix}"))
     })
 }
 
-fn choose_columns(table: &str, columns: Vec<Column>, config: &PostgresSink) -> Result<Vec<Column>, String> {
+fn choose_columns(table: &str, columns: Vec<Column>, config: &PostgresSink) -> Result<Vec<Column>, Trouble> {
     let mut is_chosen = vec![false; columns.len()];
     for (name, _) in &config.columns {
         if std::mem::replace(&mut is_chosen[position(table, &columns, name)?], true) {
-            return Err(format!("`columns` gives the column {} twice\n  fix: remove one", quoted(name)));
+            let why = format!("`columns` gives the column {} twice", quoted(name));
+            return Err(Trouble::Unfit(why, "remove one".into()));
         }
     }
     if let Some((column, _)) = columns.iter().zip(&is_chosen).find(|(column, chosen)| column.is_required && !**chosen) {
-        return Err(format!(
-            "the column {} of {table} is NOT NULL and has no default, so every row would be refused\n  \
-             fix: add it to `columns`, or give it a default",
-            quoted(&column.name)
-        ));
+        let name = quoted(&column.name);
+        let why = format!("the column {name} of {table} is NOT NULL and has no default, so every row would be refused");
+        return Err(Trouble::Unfit(why, "add it to `columns`, or give it a default".into()));
     }
     Ok(columns.into_iter().zip(is_chosen).filter_map(|(column, chosen)| chosen.then_some(column)).collect())
 }

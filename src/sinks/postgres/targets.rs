@@ -120,6 +120,9 @@ impl<'p> Targets<'p> {
             .and_then(|table| probe::check_table(session, &table, self.config, &probe::user(session)?).map(|()| table));
         session.ask("ROLLBACK TO semel_probe; RELEASE semel_probe")?;
         // The message of a held task quotes this reason and ends with a `fix:` line of its own.
-        Ok(table.map_err(|trouble| trouble.to_string().replace("\n  fix: ", "; ")))
+        Ok(table.map_err(|trouble| match trouble {
+            Trouble::Unfit(why, fix) => format!("{why}; {fix}"),
+            other => other.to_string(),
+        }))
     }
 }

@@ -139,7 +139,8 @@ fn split(url: &str) -> Option<Vec<(String, String)>> {
         Regex::new(pattern).expect("a valid pattern")
     });
     // An `@` in a parameter does not end a login, or the rest of a password would be taken for the host.
-    let starts = VARIABLES.iter().flat_map(|(_, name)| ['?', '&'].map(|mark| url.find(&format!("{mark}{name}="))));
+    let names = VARIABLES.iter().map(|(_, name)| *name).chain(["sslpassword"]);
+    let starts = names.flat_map(|name| ['?', '&'].map(|mark| url.find(&format!("{mark}{name}="))));
     let (head, parameters) = url.split_at(starts.flatten().min().unwrap_or(url.len()));
     let url = head.to_owned() + &parameters.replace('@', "%40");
     let parts = URL.captures(&url)?;
@@ -259,6 +260,12 @@ mod tests {
             assert!(error.contains(variable.0) && !error.contains("secret"), "{error}");
         }
         assert!(target("postgres://h?service=", &[("PGSERVICE", "live"), ("PGGSSENCMODE", "disable")]).is_ok());
+    }
+
+    #[test]
+    fn no_part_of_a_key_password_is_taken_for_the_host() {
+        let error = target("postgres://db/y?sslpassword=p@hunter2", &[]).err().unwrap();
+        assert!(error.contains("unknown parameter") && !error.contains("hunter2"), "{error}");
     }
 
     #[test]

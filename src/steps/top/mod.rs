@@ -60,7 +60,7 @@ fn sort_key(item: &Item<'_>) -> Option<(Expr, Direction)> {
         let [first, last] = ["first", "last"].map(|place| without(without(text, place)?, "nulls"));
         let text = first.or(last).unwrap_or(text);
         let descending = without(text, "desc");
-        let expr = item.embedded_expression(descending.or(without(text, "asc")).unwrap_or(text))?;
+        let expr = item.embedded_expression(descending.or(without(text, "asc")).unwrap_or(text), None)?;
         if expr.constant().is_some() {
             return Err((
                 "this is a constant, and so sorts nothing".into(),
@@ -68,7 +68,7 @@ fn sort_key(item: &Item<'_>) -> Option<(Expr, Direction)> {
             ));
         }
         let direction = Direction { descending: descending.is_some(), nulls_first: first.is_some() };
-        Ok((expr.written_as(item.written()), direction))
+        Ok((expr, direction))
     })
 }
 
