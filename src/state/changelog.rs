@@ -3,8 +3,9 @@
 //! Each commit appends the rows that it changed, packed, so its cost follows what changed and not how many keys did.
 //! To keep the chain short, a *pass* copies the live rows to its end, a slice with each commit. When a pass is over,
 //! the segments before it are deleted. A pass starts once the rest of the chain is twice what is known to be live, so
-//! the chain stays within about four times the live state. A store that only grows is never copied. Nor is one whose
-//! rows all expire, since its old segments simply go.
+//! the chain stays within about four times the live state. Where keys only rise, a pass also copies the rows that come
+//! while it runs, and that becomes nine times. A store that only grows is never copied. Nor is one whose rows all
+//! expire, since its old segments simply go.
 //!
 //! Each segment names the digest of the one before it. A reader therefore knows when compaction, a lost topic or a
 //! store from another cluster has left it with a gap, without trusting offsets or ages.

@@ -35,13 +35,20 @@ pub struct Store {
     /// How the keys to prefetch start, and then where their pages lie.
     prefetched: Vec<u128>,
     spots: VecDeque<Spot>,
-    /// The last key that was looked up, and its place: the next call usually stores it.
-    looked_up: (Vec<u8>, Option<Place>),
+    /// The last key that was looked up, and what was found: the next call usually stores it.
+    looked_up: (Vec<u8>, Option<Found>),
     scratch: Vec<u8>,
     /// How many rows [`Self::free_expired`] last left.
     rows_kept: usize,
     /// A failed read of cold state. Steps carry on with wrong answers, so nothing may be committed once this is set.
     damage: OnceLock<io::Error>,
+}
+
+#[derive(Clone, Copy)]
+struct Found {
+    place: Place,
+    /// The key has no hot row, and may have a cold one.
+    may_be_cold: bool,
 }
 
 /// What a commit appends to the changelog.
@@ -61,6 +68,11 @@ pub fn after_prefix(prefix: &[u8]) -> Vec<u8> {
         prefix[..=prefix.iter().rposition(|&byte| byte != 0xff).expect("a prefix starts with a tag")].to_vec();
     *end.last_mut().expect("not empty") += 1;
     end
+}
+
+#[inline]
+fn may_hold(cold: &Option<Cold>, key: &[u8]) -> bool {
+    cold.as_ref().is_some_and(|cold| !cold.is_empty() && cold.may_hold(key))
 }
 
 impl Default for Store {
@@ -116,12 +128,12 @@ impl Store {
     pub fn get(&mut self, key: &[u8]) -> Option<Entry<'_>> {
         let place = self.hot.find(key);
         key.clone_into(&mut self.looked_up.0);
-        self.looked_up.1 = Some(place);
+        let Found { may_be_cold, .. } = self.looked_up.1.insert(Found { place, may_be_cold: false });
         let entry = self.hot.get(place).or_else(|| {
             let cold = self.cold.as_ref().filter(|cold| !cold.is_empty())?;
             self.scratch.clear();
-            let found = cold.get(key, &mut self.scratch).map_err(|error| self.damage.set(error)).ok()?;
-            found.then(|| Entry::decode(&mut Reader(&self.scratch)).ok())?
+            *may_be_cold = cold.get(key, &mut self.scratch).map_err(|error| self.damage.set(error)).ok()?;
+            may_be_cold.then(|| Entry::decode(&mut Reader(&self.scratch)).ok())?
         });
         entry.filter(|entry| entry.is_live(self.horizon))
     }
@@ -144,11 +156,12 @@ impl Store {
     /// Stores a row. With a `stamp`, it expires when [`Self::expire_through`] reaches that.
     pub fn put(&mut self, key: &[u8], value: &[u8], stamp: Option<i64>) {
         let entry = Entry { key, value, stamp, deleted: false };
-        let place = self.looked_up.1.take().filter(|_| self.looked_up.0 == key).unwrap_or_else(|| self.hot.find(key));
+        let looked_up = self.looked_up.1.take().filter(|_| self.looked_up.0 == key);
+        let Found { place, may_be_cold } = looked_up.unwrap_or_else(|| self.find(key));
         self.last_stamp = self.last_stamp.max(stamp);
         self.has_lasting |= stamp.is_none();
         let (expired, old) = (self.droppable(), self.hot.get(place));
-        if old.is_none() && self.may_be_cold(key) {
+        if may_be_cold {
             self.growth.note_over_cold(&entry);
         } else {
             self.growth.note(old.as_ref(), &entry);
@@ -277,9 +290,8 @@ impl Store {
 
     /// Frees the dead hot rows in `from..to`, other than those that may hide a cold one.
     pub(super) fn free(&mut self, from: &[u8], to: Option<&[u8]>) {
-        let hides_cold = |key: &[u8]| self.cold.as_ref().is_some_and(|cold| cold.may_hold(key));
         self.looked_up.1 = None;
-        self.hot.retain(from, to, |entry| entry.is_live(self.horizon) || hides_cold(entry.key));
+        self.hot.retain(from, to, |entry| entry.is_live(self.horizon) || may_hold(&self.cold, entry.key));
     }
 
     /// Applies rows from the changelog, without noting them as changes.
@@ -309,8 +321,9 @@ impl Store {
     }
 
     #[inline]
-    fn may_be_cold(&self, key: &[u8]) -> bool {
-        self.cold.as_ref().is_some_and(|cold| !cold.is_empty() && cold.may_hold(key))
+    fn find(&self, key: &[u8]) -> Found {
+        let place = self.hot.find(key);
+        Found { place, may_be_cold: may_hold(&self.cold, key) && self.hot.get(place).is_none() }
     }
 
     fn write(&mut self, entry: &Entry<'_>) {
@@ -318,7 +331,7 @@ impl Store {
         let place = self.hot.find(entry.key);
         self.growth.note(self.hot.get(place).as_ref(), entry);
         if entry.deleted {
-            if !self.may_be_cold(entry.key) {
+            if !may_hold(&self.cold, entry.key) {
                 return self.hot.remove(place);
             }
             self.growth.lose_count();

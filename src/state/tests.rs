@@ -153,7 +153,7 @@ fn rows_that_all_expire_are_hardly_ever_copied() {
 
 #[test]
 fn a_store_that_only_grows_is_never_copied_until_its_rows_come_and_go() {
-    for spills in [false, true] {
+    for (spills, keys_rise) in [(false, false), (true, false), (false, true), (true, true)] {
         let (mut store, mut chain) = (Store::on_disk(Box::new(MemoryDisk::default()), &[]).unwrap(), Chain::default());
         let mut topic = BTreeMap::new();
         let mut commit = |store: &mut Store| {
@@ -166,7 +166,9 @@ fn a_store_that_only_grows_is_never_copied_until_its_rows_come_and_go() {
             }
             topic.values().copied().collect::<Vec<_>>()
         };
-        let keys = |round: u32| (round * 50..round * 50 + 50).map(|key| key.reverse_bits().to_be_bytes());
+        let keys = |round: u32| {
+            (round * 50..round * 50 + 50).map(move |key| if keys_rise { key } else { key.reverse_bits() }.to_be_bytes())
+        };
         for round in 0..100 {
             keys(round).for_each(|key| store.put(&key, &[0; 100], None));
             assert!(commit(&mut store).iter().all(Option::is_some), "a pass ended in round {round}");
@@ -178,7 +180,7 @@ fn a_store_that_only_grows_is_never_copied_until_its_rows_come_and_go() {
             keys(round).for_each(|key| store.put(&key, &[0; 100], None));
             keys(round - 100).for_each(|key| store.delete(&key));
             let length: usize = commit(&mut store).into_iter().flatten().sum();
-            assert!(length < 5 * full, "{length} in round {round}");
+            assert!(length < if keys_rise { 10 } else { 5 } * full, "{length} in round {round}");
         }
     }
 }

@@ -22,8 +22,8 @@ keys! {
     struct DedupKeys {
         /// An expression or a list. The first record with each id passes. A null id is a bad record.
         id: Vec<Expr> = required("\"order_id\"", |item| item.key_expressions()),
-        /// Two records with one id are repeats if their event times are less than this far apart. A record that is this
-        /// far behind the watermark is late.
+        /// A record is a repeat if one with its id has passed, and their event times are less than this far apart. A
+        /// record that is this far behind the watermark is late.
         retention: i64 = required("\"24h\"", |item| item.positive_duration()),
         /// An expression. A repeat also passes if its version is higher than that of the last one kept. The result is
         /// then a [table](tables.md), keyed by the id.

@@ -4,6 +4,7 @@ use super::{Map, MapBase};
 use crate::config::FieldPath;
 use crate::expr::{Expr, Row};
 use crate::format::edit::Edits;
+use crate::model::json;
 use crate::model::notice::Notice;
 use crate::model::record::Format;
 use crate::model::value::Value;
@@ -42,9 +43,10 @@ impl<'p> Assignments<'p> {
     fn new(fields: &'p [(FieldPath, Expr)]) -> Self {
         let mut edits = Edits::default();
         fields.iter().enumerate().for_each(|(index, (path, _))| edits.set(path, index));
-        let flat_name = |(path, _): &(FieldPath, Expr)| match &path[..] {
-            [name] => serde_json::to_vec(name).ok(),
-            _ => None,
+        let flat_name = |(path, _): &(FieldPath, Expr)| {
+            let ([name], mut quoted) = (&path[..], Vec::new()) else { return None };
+            json::write_string(name, &mut quoted);
+            Some(quoted)
         };
         Self { fields, flat_names: fields.iter().map(flat_name).collect(), edits, ..Self::default() }
     }

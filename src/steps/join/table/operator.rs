@@ -14,6 +14,8 @@ use crate::steps::view::View;
 const ROWS: [u8; 2] = *b"LR";
 /// How many partners are copied at a time.
 const PAGE: usize = 128;
+/// The most memory that stays with the page between records, since `state_memory` does not count it.
+const KEPT_PAGE_BYTES: usize = 256 << 10;
 
 pub struct TableJoinOperator<'p> {
     plan: &'p Join,
@@ -118,6 +120,8 @@ impl KeyedOperator for TableJoinOperator<'_> {
                 from = [last, &[0][..]].concat();
             }
         }
+        page.clear();
+        page.shrink_to(KEPT_PAGE_BYTES);
 
         if let Some(new) = own.new.as_mut().filter(|_| plan.keep_unmatched[side] && !has_partner) {
             new.unmatched_at = Some(place.watermark);
