@@ -85,7 +85,7 @@ impl<'a> StateReader<'a> {
         replica.wipe(bounds.start)?;
         self.cluster.read(&[(place, bounds)], stopped::read_timeout(self.cluster), |message| {
             if message.origin.offset < bounds.end && kept.is_ok() {
-                fresh += replica.take(Event::Message(message));
+                fresh += replica.take(Event::Message(&message));
                 if fresh >= STEP_BYTES {
                     (fresh, kept) = (0, fit(&mut replica, plan.settings.state_memory));
                 }

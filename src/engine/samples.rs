@@ -38,12 +38,14 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// From now on, records are copied for exactly these components.
-    pub fn want(&mut self, components: &[String], limit: usize) {
-        if !self.wanted.iter().map(|sample| &sample.component).eq(components) {
+    /// From now on, records are copied for exactly these components. Says whether they are others than before.
+    pub fn want(&mut self, components: &[String], limit: usize) -> bool {
+        let is_new = !self.wanted.iter().map(|sample| &sample.component).eq(components);
+        if is_new {
             let sample = |component: &String| Sample { component: component.clone(), ..Sample::default() };
             *self = Self { wanted: components.iter().map(sample).collect(), limit };
         }
+        is_new
     }
 
     #[inline]

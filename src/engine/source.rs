@@ -24,7 +24,7 @@ pub struct Decoders {
 }
 
 /// Fills in the record's formats and time, and finds its fields. A tombstone needs no time of its own.
-#[inline]
+#[inline(always)]
 pub fn read<'a>(
     (source, fields): (&Source, &Fields),
     record: &mut Record<'a>,
@@ -44,7 +44,7 @@ pub fn read<'a>(
 }
 
 /// The same, but its time is only its Kafka timestamp.
-#[inline]
+#[inline(always)]
 pub fn decode<'a>(
     (source, fields): (&Source, &Fields),
     record: &mut Record<'a>,
@@ -96,7 +96,7 @@ pub(super) fn decode_key<'a>(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn decode_value<'a>(
     (source, fields): (&Source, &Fields),
     record: &mut Record<'a>,

@@ -6,6 +6,7 @@ use super::tables;
 use crate::expr::Row;
 use crate::format::decode::MissingSchema;
 use crate::format::fields::Slots;
+use crate::model::event_time::Watermark;
 use crate::model::notice::Notice;
 use crate::model::record::Record;
 use crate::plan::{Plan, Source, SourceId};
@@ -37,10 +38,16 @@ impl<'p> SourceReader<'p> {
         Self { plan, source, decoders, slots, changes, lookups, has_noticed_keyless_row: false }
     }
 
-    /// The message must have its partition's watermark and release.
+    /// `watermark` is the partition's, just before the message.
     #[inline]
-    pub fn read(&mut self, message: Record<'_>, out: &mut NodeOutput<'_, '_>) -> Result<(), MissingSchema> {
-        let (mut record, source, now) = (message, (self.source, &self.plan.fields), out.env.now);
+    pub fn read(
+        &mut self,
+        message: &Record<'_>,
+        watermark: Watermark,
+        out: &mut NodeOutput<'_, '_>,
+    ) -> Result<(), MissingSchema> {
+        let mut record = Record { watermark, released: out.component.marks.released, ..*message };
+        let (source, now) = ((self.source, &self.plan.fields), out.env.now);
         let (buffers, schemas) = ((&mut self.decoders, &mut self.slots), &mut out.env.schemas);
         let outcome = match self.changes {
             Some(_) => source::decode(source, &mut record, buffers, schemas, now).map(|()| None),

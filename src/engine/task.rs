@@ -151,12 +151,12 @@ impl<'p> Task<'p> {
 
     /// Processes the next message of the task's partition. Its time, watermark and formats need not be set.
     #[inline]
-    pub fn process(&mut self, message: Record<'_>, env: &mut Env) -> Progress {
+    pub fn process(&mut self, message: &Record<'_>, env: &mut Env) -> Progress {
         Progress::new(self.read(message, env), &env.batch)
     }
 
     #[inline]
-    fn read(&mut self, message: Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
+    fn read(&mut self, message: &Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         let offset = message.origin.offset;
         if offset < self.next.offset {
             return Ok(());
@@ -271,11 +271,10 @@ impl<'p> Task<'p> {
     }
 
     #[inline]
-    fn read_source(&mut self, message: Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
+    fn read_source(&mut self, message: &Record<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         let Input::Source(reader) = &mut self.input else { return Ok(()) };
         let (_, mut out) = self.graph.at(0, env);
-        reader
-            .read(Record { watermark: self.watermark, released: out.component.marks.released, ..message }, &mut out)?;
+        reader.read(message, self.watermark, &mut out)?;
         // A step with times of its own may have moved its watermark, although the source has not.
         let watermark = out.component.marks.watermark;
         if watermark > self.watermark || self.has_timed_steps {

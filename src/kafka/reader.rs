@@ -182,7 +182,7 @@ impl<T: Copy> Reader<T> {
             }
             let (name, leader_epoch) = (&state.name, fetched.leader_epoch());
             let guard = state.guards.get_mut(partition as usize).and_then(Option::as_mut);
-            failure = Some(match (fetched.record(name), guard) {
+            failure = Some(match (&fetched.record(name), guard) {
                 (Ok(record), None) => return each(tag, Event::Message(record)),
                 (Ok(record), Some(guard)) if record.origin.offset >= guard.wanted => {
                     let read = LastRead { end: record.origin.offset + 1, leader_epoch };
@@ -191,12 +191,12 @@ impl<T: Copy> Reader<T> {
                 }
                 // A record lies where a marker was.
                 (Ok(record), Some(guard)) => guard.fault(name, partition, record.origin.offset),
-                (Err(error), Some(guard)) if let Some(offset) = truncation_offset(&error) => {
+                (Err(error), Some(guard)) if let Some(offset) = truncation_offset(error) => {
                     guard.fault(name, partition, offset)
                 }
                 (Err(error), _) => {
                     let doing = format!("reading topic {name}, partition {partition}");
-                    settings::fault(&self.client, &doing, &error, Fault::Abort)
+                    settings::fault(&self.client, &doing, error, Fault::Abort)
                 }
             });
             ReadControl::Enough
@@ -247,7 +247,7 @@ impl Reader<usize> {
                     Event::End(offset) => offset,
                     Event::Message(record) => {
                         if unread.contains_key(&index) {
-                            each(record);
+                            each(*record);
                             last_message = Instant::now();
                         }
                         record.origin.offset + 1

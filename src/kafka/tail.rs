@@ -61,7 +61,7 @@ impl<'p> TailReader<'p> {
                     Event::End(offset) => offset,
                     Event::Message(record) => {
                         if ranges[index].2.contains(&record.origin.offset) {
-                            each(index, &record);
+                            each(index, record);
                         }
                         record.origin.offset + 1
                     }

@@ -14,8 +14,20 @@ pub fn find_special(bytes: &[u8], mut at: usize) -> usize {
     let left = bytes.len().saturating_sub(at);
     match bytes.last_chunk() {
         Some(block) => bytes.len() - left + ((specials(block) | 1 << 16) >> (16 - left)).trailing_zeros() as usize,
-        None => (at..bytes.len()).find(|&at| is_special(bytes[at])).unwrap_or(bytes.len()),
+        None => find_special_in_short(bytes, bytes.len() - left),
     }
+}
+
+/// For fewer than 16 bytes, as most keys have. Two halves that overlap make one block.
+#[inline(never)]
+fn find_special_in_short(bytes: &[u8], at: usize) -> usize {
+    let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) else {
+        return (at..bytes.len()).find(|&at| is_special(bytes[at])).unwrap_or(bytes.len());
+    };
+    let [head, tail] = [head, tail].map(|half| u128::from(u64::from_le_bytes(*half)));
+    let halves = specials(&(head | tail << 64).to_le_bytes());
+    let mask = (halves & 0xff) | (halves >> 8 | 1 << 8) << (bytes.len() - 8);
+    at + (mask >> at).trailing_zeros() as usize
 }
 
 #[inline(always)]

@@ -105,7 +105,7 @@ impl<'a> Value<'a> {
 /// Appends the key of a valid JSON value if that is a string with no escapes, and says whether it was.
 #[inline(always)]
 pub fn write_plain_string(raw: &[u8], out: &mut Vec<u8>) -> bool {
-    let is_plain = raw.first() == Some(&b'"') && json::find_special(raw, 1) + 1 == raw.len();
+    let is_plain = json::is_plain_string(raw);
     if is_plain {
         tagged(TEXT, &raw[1..raw.len() - 1], out);
     }

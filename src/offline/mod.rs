@@ -108,7 +108,7 @@ impl<'p> Offline<'p> {
         record: Record<'_>,
         results: &mut dyn Results,
     ) -> Result<Option<MissingSchema>, Failure> {
-        match self.tasks.get_mut(&task).expect("a task of this layout").process(record, &mut self.env) {
+        match self.tasks.get_mut(&task).expect("a task of this layout").process(&record, &mut self.env) {
             Progress::Done => Ok(None),
             Progress::OutputFull | Progress::Halted => self.commit(results).map(|()| None),
             Progress::NeedsSchema(schema) => Ok(Some(schema)),
@@ -175,7 +175,7 @@ impl<'p> Offline<'p> {
                     partition: id.partition,
                     offset: task.next().offset,
                 };
-                task.process(Record { value: Some(&value), origin, ..Record::default() }, &mut self.env);
+                task.process(&Record { value: Some(&value), origin, ..Record::default() }, &mut self.env);
             } else if has_table && task.waiting().count() > 0 {
                 task.release_waiting(task.waiting().received, &mut self.env);
             } else {

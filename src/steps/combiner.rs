@@ -20,6 +20,8 @@ use crate::model::wire::{Malformed, Put, Reader};
 const MOST_PARTIALS: usize = 16_384;
 const MOST_BYTES: usize = 4 << 20;
 const SLICE_BYTES: usize = 16;
+/// How much of an accumulator's states is prefetched.
+const STATE_BYTES: usize = 192;
 
 /// A partial result as its keyed operator reads it.
 #[derive(Clone, Copy)]
@@ -70,11 +72,12 @@ struct Open {
     members: Vec<u8>,
 }
 
-/// Where a partial and its key lie, so that both can be fetched from memory at once.
+/// Where a partial, its key and its states lie, so that all three can be fetched from memory at once.
 #[derive(Clone, Copy)]
 struct Listed {
     key_start: u32,
     index: u32,
+    states: usize,
 }
 
 pub struct Combiner<'p> {
@@ -132,14 +135,17 @@ impl<'p> Combiner<'p> {
         let hash = self.hasher.hash_one(&self.key[..]);
         let same = |listed: &Listed| {
             prefetch((&raw const self.partials[listed.index as usize]).addr(), size_of::<Open>());
+            prefetch(listed.states, STATE_BYTES);
             // No key starts with another.
             self.keys[listed.key_start as usize..].starts_with(&self.key)
         };
         let found = self.by_key.find(hash, same).map(|listed| listed.index as usize);
         self.aggregates.read(row, &mut self.inputs)?;
-        if let Some(index) = found {
-            return Ok(index);
-        }
+        Ok(found.unwrap_or_else(|| self.open(hash)))
+    }
+
+    /// Takes the next spare partial for the key that was read last, and prefetches the ones after it.
+    fn open(&mut self, hash: u64) -> usize {
         if self.used == self.partials.len() {
             let accumulator = self.aggregates.start();
             self.partials.push(Open { key: 0..0, span: None, accumulator, members: Vec::new() });
@@ -149,10 +155,15 @@ impl<'p> Combiner<'p> {
         self.partials[self.used].key = start..self.keys.len();
         let rehash =
             |listed: &Listed| self.hasher.hash_one(&self.keys[self.partials[listed.index as usize].key.clone()]);
-        self.by_key.insert_unique(hash, Listed { key_start: start as u32, index: self.used as u32 }, rehash);
+        let states = self.partials[self.used].accumulator.address();
+        self.by_key.insert_unique(hash, Listed { key_start: start as u32, index: self.used as u32, states }, rehash);
         self.bytes += self.key.len();
         self.used += 1;
-        Ok(self.used - 1)
+        if let [next, _, later, ..] = &self.partials[self.used..] {
+            prefetch(next.accumulator.address(), STATE_BYTES);
+            prefetch((&raw const *later).addr(), size_of::<Open>());
+        }
+        self.used - 1
     }
 
     pub fn inspect(&self, row: Row<'_>) -> Vec<Notice> {

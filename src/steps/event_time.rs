@@ -86,33 +86,41 @@ impl TimeAssigner {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn assign(&self, row: Row<'_>, now: WallTime) -> Result<AssignedTime, String> {
-        let timestamp = row.record.timestamp;
-        let (time, assumed_zone) = match &self.event_time {
-            Some(expr) if let Some(time) = expr.natural(row).and_then(|count| self.parser.parse_count(count)) => {
-                (time, false)
-            }
-            Some(expr) => {
-                let value = expr.eval(row).map_err(|error| error.to_string())?;
-                if value.is_null() {
-                    return Err(format!("the event time, {}, is null or missing", expr.text()));
-                }
-                let parsed = self.parser.parse(&value)?;
-                (parsed.time, parsed.assumed_zone)
-            }
-            None => (EventTime(timestamp.ok_or("the record has no Kafka timestamp; set `event_time`")?), false),
+        let count = self.event_time.as_ref().and_then(|expr| expr.natural(row));
+        let (time, assumed_zone) = match count.and_then(|count| self.parser.parse_count(count)) {
+            Some(time) => (time, false),
+            None => self.evaluate(row)?,
         };
-        let arrival = now.arrival_of(timestamp);
+        let arrival = now.arrival_of(row.record.timestamp);
         if time.0 > arrival.plus(self.max_ahead).0 {
-            let arrival = EventTime(arrival.0);
-            return Err(format!(
-                "the event time {time} is more than `max_ahead` past the record's arrival at {arrival}; \
-                 if it is meant to be, as a price that is announced early is, raise `max_ahead`"
-            ));
+            return Err(too_far_ahead(time, arrival));
         }
         Ok(AssignedTime { time, arrival, assumed_utc: assumed_zone && !self.has_time_zone })
     }
+
+    /// The event time, and whether it had no offset.
+    fn evaluate(&self, row: Row<'_>) -> Result<(EventTime, bool), String> {
+        let Some(expr) = &self.event_time else {
+            let timestamp = row.record.timestamp.ok_or("the record has no Kafka timestamp; set `event_time`")?;
+            return Ok((EventTime(timestamp), false));
+        };
+        let value = expr.eval(row).map_err(|error| error.to_string())?;
+        if value.is_null() {
+            return Err(format!("the event time, {}, is null or missing", expr.text()));
+        }
+        self.parser.parse(&value).map(|parsed| (parsed.time, parsed.assumed_zone))
+    }
+}
+
+#[cold]
+fn too_far_ahead(time: EventTime, arrival: WallTime) -> String {
+    let arrival = EventTime(arrival.0);
+    format!(
+        "the event time {time} is more than `max_ahead` past the record's arrival at {arrival}; \
+         if it is meant to be, as a price that is announced early is, raise `max_ahead`"
+    )
 }
 
 fn time_format(item: &Item<'_>) -> Option<TimeFormat> {

@@ -15,13 +15,15 @@ pub struct CommitPolicy {
     took: i64,
     /// What a commit takes however little it holds.
     floor: i64,
+    /// How many bytes the last commit's flush added.
+    flushed: usize,
 }
 
 impl CommitPolicy {
     pub fn new(pipeline: &Pipeline<'_>, ticks: i64) -> Self {
         let (settings, most_bytes) = (&pipeline.plan.settings, pipeline.layout.sizes.transaction_bytes);
         let (interval, timeout) = (settings.commit_interval, settings.transaction_timeout);
-        Self { interval, timeout, most_bytes, began: ticks - interval, took: 0, floor: 0 }
+        Self { interval, timeout, most_bytes, began: ticks - interval, took: 0, floor: 0, flushed: 0 }
     }
 
     /// Nothing is known at first of how fast an outside sink is.
@@ -34,6 +36,16 @@ impl CommitPolicy {
     pub fn due(&self, is_busy: bool) -> i64 {
         let worked = self.began + self.took + self.took.min(self.timeout / 8);
         (self.began + self.interval).max(if is_busy { worked } else { i64::MIN })
+    }
+
+    pub fn note_flush(&mut self, bytes: usize) {
+        self.flushed = bytes;
+    }
+
+    /// At what size a transaction ends. That is early if steps keep much of their work for the flush. Half again past
+    /// the limit, a shuffle's messages would go through its topic, and the senders would wait until those were read.
+    pub fn room_before_flush(&self, limit: usize) -> usize {
+        (limit + limit / 4).saturating_sub(self.flushed).clamp(limit.div_ceil(4), limit)
     }
 
     pub fn begin_commit(&mut self, ticks: i64) {
@@ -82,10 +94,13 @@ mod tests {
 
     const MOST_BYTES: usize = 16 << 20;
 
+    fn policy() -> CommitPolicy {
+        CommitPolicy { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0, flushed: 0 }
+    }
+
     /// The limit after many full commits that each take `time` of their size.
     fn settled(first: usize, time: impl Fn(usize) -> i64) -> usize {
-        let mut policy =
-            CommitPolicy { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
+        let mut policy = policy();
         (0..100).fold(first, |limit, _| policy.end_commit(time(limit), limit, limit))
     }
 
@@ -98,9 +113,18 @@ mod tests {
 
     #[test]
     fn a_slow_commit_puts_the_next_off_only_while_input_is_waiting() {
-        let mut policy =
-            CommitPolicy { interval: 100, timeout: 10_000, most_bytes: MOST_BYTES, began: 0, took: 0, floor: 0 };
+        let mut policy = policy();
         policy.end_commit(300, 0, MOST_BYTES);
         assert_eq!((policy.due(false), policy.due(true)), (100, 600));
+    }
+
+    #[test]
+    fn a_transaction_leaves_room_for_a_large_flush_and_still_takes_input() {
+        let mut policy = policy();
+        let rooms = [0, 250, 750, 5_000].map(|flushed| {
+            policy.note_flush(flushed);
+            policy.room_before_flush(1_000)
+        });
+        assert_eq!(rooms, [1_000, 1_000, 500, 250]);
     }
 }

@@ -9,6 +9,7 @@ use super::memory;
 use super::ports::{Event, Feed, Fetcher};
 use super::schemas::{self, Registry};
 use super::transaction::{Enlisted, Workload};
+use crate::engine::batch::Batch;
 use crate::engine::{Progress, Task, TaskId};
 use crate::format::decode::MissingSchema;
 
@@ -28,6 +29,9 @@ pub struct Input<'p> {
     /// The worker's share of `state_memory`.
     memory: usize,
     was_busy: bool,
+    /// How many events the open transaction has taken, and how many may be read ahead for the next.
+    taken: usize,
+    most_ahead: usize,
     unknown_ids_forgotten_at: i64,
 }
 
@@ -40,7 +44,15 @@ struct Untaken {
 
 impl<'p> Input<'p> {
     pub fn new(cx: Context<'p>, registry: Option<&'p dyn Registry>, memory: usize) -> Self {
-        Self { unknown_ids_forgotten_at: cx.clock.ticks(), cx, registry, memory, was_busy: false }
+        Self {
+            unknown_ids_forgotten_at: cx.clock.ticks(),
+            cx,
+            registry,
+            memory,
+            was_busy: false,
+            taken: 0,
+            most_ahead: 0,
+        }
     }
 
     /// Whether the last read gave anything.
@@ -64,6 +76,7 @@ impl<'p> Input<'p> {
         let (enough, mut loaded, mut untaken) = (if singly { 1 } else { SEND_BYTES }, 0, None);
         let outcome = fetcher.read(wait, |feed, event| {
             self.was_busy = true;
+            self.taken += 1;
             let progress = self.give(feed, event, work, &mut loaded);
             if let (Progress::NeedsSchema(mut schema), Event::Message(message)) = (progress, event) {
                 while schemas::fetch(self.registry, schema, work.open.caches().1).is_ok() {
@@ -100,6 +113,13 @@ impl<'p> Input<'p> {
         }
     }
 
+    /// Notes that a commit of `batch` begins. What is read ahead reaches the later stages all at once, so it may fill
+    /// half a transaction at this one's cost for each message. Any more would overflow the local shuffle.
+    pub fn note_commit(&mut self, batch: &Batch) {
+        let room = std::mem::take(&mut self.taken).saturating_mul(batch.limit / 2) / batch.bytes().max(1);
+        self.most_ahead = room.min(AHEAD_MESSAGES);
+    }
+
     /// Lets the tasks that keep no state start on the next transaction while the last one commits. What they make
     /// stays in memory, and any fault drops it.
     pub fn read_ahead(
@@ -114,15 +134,17 @@ impl<'p> Input<'p> {
         if feeds.is_empty() || !self.was_busy || work.awaited_schema.is_some() {
             return Ok(());
         }
-        let (mut taken, mut untaken) = (0, None);
+        let mut untaken = None;
         fetcher.read_while(is_committing, &feeds, |feed, event| {
             let Feed::Input(id) = feed else { unreachable!("only inputs were asked for") };
             let progress = give_to_task(id, feed, event, work);
             if let (Progress::NeedsSchema(schema), Event::Message(message)) = (progress, event) {
                 untaken = Some(Untaken { feed, offset: message.origin.offset, schema });
             }
-            taken += 1;
-            progress == Progress::Done && work.open.batch().waiting_bytes() < AHEAD_BYTES && taken < AHEAD_MESSAGES
+            self.taken += 1;
+            progress == Progress::Done
+                && work.open.batch().waiting_bytes() < AHEAD_BYTES
+                && self.taken < self.most_ahead
         })?;
         self.read_again(untaken, work, fetcher)
     }

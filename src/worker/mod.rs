@@ -184,8 +184,9 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
     fn turn(&mut self) -> Result<(), Fault> {
         let directives = self.cx.shared.directives();
         self.work.open.set_now(self.cx.clock.now());
-        self.work.open.sample(&directives.tapped);
-        self.cx.reporter.set_tapped(&directives.tapped);
+        if self.work.open.sample(&directives.tapped) {
+            self.cx.reporter.set_tapped(&directives.tapped);
+        }
         self.follow_group()?;
         if let Some(why) = &directives.hold {
             // No transaction may stay open while a topic is unfit, since it would block the readers of the others.
@@ -206,7 +207,7 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
         if gathering.is_none() {
             self.committer.send(&mut self.work).map_err(Fault::no_retry)?;
         }
-        if (self.work.open.batch().is_full() || self.until_commit() == Some(0)) && !self.gathers_on(gathering)? {
+        if self.is_commit_due() && !self.gathers_on(gathering)? {
             self.commit(if directives.closing { CommitReason::Closing } else { CommitReason::Due })?;
         }
         if directives.sources_paused && !self.work.tasks.ids().into_iter().any(|id| self.is_source_at_work(id)) {
@@ -285,7 +286,8 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
 
     fn read(&mut self) -> Result<(), Fault> {
         let longest = if self.work.tasks.is_empty() || self.flow.awaits_table() { ASSIGNMENT_WAIT } else { INPUT_WAIT };
-        let wait = self.until_commit().map_or(longest, |until| until.min(longest));
+        // Only input that is there already puts a commit off, or a steady trickle would double every delay.
+        let wait = self.committer.until_due(&self.work.open, false).map_or(longest, |until| until.min(longest));
         // Messages that are sent one at a time must still fit in the transaction's time.
         self.input.read(wait, self.committer.is_isolating(), &mut self.work, &mut self.fetcher)
     }
@@ -297,8 +299,9 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
         Ok(())
     }
 
-    fn until_commit(&self) -> Option<i64> {
-        self.committer.until_due(&self.work.open, self.input.was_busy())
+    fn is_commit_due(&self) -> bool {
+        let open = &self.work.open;
+        self.committer.is_full(open) || self.committer.until_due(open, self.input.was_busy()) == Some(0)
     }
 
     fn commit(&mut self, reason: CommitReason) -> Result<(), Fault> {
@@ -309,6 +312,7 @@ impl<'p, G: Group, F: Fetcher, P: TxnProducer<Generation = G::Generation>> Worke
             return Err(Fault::Abort(why.clone()));
         }
         let reads_ahead = reason == CommitReason::Due && !self.committer.is_isolating();
+        self.input.note_commit(self.work.open.batch());
         let clients = (&mut self.membership, &mut self.fetcher);
         let outcome = self.committer.commit(reason, &mut self.work, clients, |work, fetcher, is_committing| {
             if reads_ahead { self.input.read_ahead(work, fetcher, is_committing) } else { Ok(()) }

@@ -37,7 +37,7 @@ impl Feed {
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// A committed message.
-    Message(Record<'a>),
+    Message(&'a Record<'a>),
     /// Every committed message before this offset has been given. An open transaction may hide more.
     End(i64),
 }

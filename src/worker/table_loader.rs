@@ -245,7 +245,7 @@ impl<'l, 'p> Load<'l, 'p> {
         let next = match event {
             Event::End(offset) => offset,
             Event::Message(row) => {
-                self.gap.load(self.loader, (task, row), &mut self.tables, &mut self.schemas)?;
+                self.gap.load(self.loader, (task, *row), &mut self.tables, &mut self.schemas)?;
                 self.has_unsaved = true;
                 row.origin.offset + 1
             }
@@ -263,7 +263,7 @@ impl<'l, 'p> Load<'l, 'p> {
                 if message.key.and_then(Key::parse) == Some(Key::Checkpoint) {
                     copy.checkpoint = message.value.map(<[u8]>::to_vec);
                 }
-                match copy.reader.read(&self.loader.pipeline.plan.stages[task.stage].topic, message) {
+                match copy.reader.read(&self.loader.pipeline.plan.stages[task.stage].topic, *message) {
                     Some(row) if row.origin.offset < self.read[&task].next => {
                         self.gap.load(self.loader, (task, row), &mut self.tables, &mut self.schemas)?;
                         self.has_unsaved = true;

@@ -80,7 +80,7 @@ impl<'p> Resend<'p> {
     ) -> Result<(), MissingSchema> {
         let sent = match event {
             Event::Message(row) if row.origin.offset < task.next().offset => {
-                send(&self.cursors, row, task, env)?;
+                send(&self.cursors, *row, task, env)?;
                 row.origin.offset + 1
             }
             Event::Message(row) => row.origin.offset,
@@ -99,7 +99,7 @@ impl<'p> Resend<'p> {
         let Some((unread, reader)) = &mut self.copy else { return Ok(()) };
         unread.start = match event {
             Event::Message(message) => {
-                let row = reader.read(&self.plan.stages[self.id.stage].topic, message);
+                let row = reader.read(&self.plan.stages[self.id.stage].topic, *message);
                 if let Some(row) = row.filter(|row| row.origin.offset < self.topic_start) {
                     send(&self.cursors, row, task, env)?;
                 }

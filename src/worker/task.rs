@@ -248,7 +248,7 @@ impl<'p> ActiveTask<'p> {
             {
                 let now = env.now;
                 if !self.idleness.is_empty() && self.pipeline.plan.sources[self.id.stage].cap_watermark {
-                    env.now = self.checkpoint.raises.read_clock(&message, now);
+                    env.now = self.checkpoint.raises.read_clock(message, now);
                 }
                 let progress = self.engine.process(message, env);
                 env.now = now;
@@ -265,7 +265,7 @@ impl<'p> ActiveTask<'p> {
     fn copy_row(&mut self, next_to_copy: i64, event: Event<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         self.input.next_to_copy = Some(match event {
             Event::Message(message) if message.origin.offset >= next_to_copy => {
-                self.input.copy_messages += table_copy::write(self.pipeline.plan, self.id, message, env)?;
+                self.input.copy_messages += table_copy::write(self.pipeline.plan, self.id, *message, env)?;
                 message.origin.offset + 1
             }
             Event::Message(_) => next_to_copy,

@@ -125,7 +125,9 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
             self.seal(sink, work, membership)?;
         }
         self.policy.begin_commit(self.cx.clock.ticks());
+        let unflushed = work.open.batch().bytes();
         let flushed = self.flush(work)?;
+        self.policy.note_flush(work.open.batch().bytes() - unflushed);
         let counted = work.tasks.counts_of(&flushed.0);
         let (prepared, bytes) = self.prepare(flushed, work, membership, reason == CommitReason::Closing)?;
         let samples = work.open.env.batch.samples.take();
@@ -486,6 +488,11 @@ impl<'p, P: TxnProducer> Committer<'p, P> {
         self.isolator.is_searching()
     }
 
+    pub fn is_full(&self, open: &Open) -> bool {
+        let batch = open.batch();
+        batch.is_full() || batch.bytes() >= self.policy.room_before_flush(batch.limit)
+    }
+
     /// The milliseconds until a commit is due, if there is anything to commit.
     pub fn until_due(&self, open: &Open, has_input: bool) -> Option<i64> {
         (!open.is_empty()).then(|| (self.policy.due(has_input) - self.cx.clock.ticks()).max(0))
@@ -570,8 +577,9 @@ impl Open {
         self.env.now
     }
 
-    pub fn sample(&mut self, components: &[String]) {
-        self.env.batch.samples.want(components, tap::SAMPLE_BYTES);
+    /// Says whether these components are others than before.
+    pub fn sample(&mut self, components: &[String]) -> bool {
+        self.env.batch.samples.want(components, tap::SAMPLE_BYTES)
     }
 
     pub fn set_now(&mut self, now: WallTime) {

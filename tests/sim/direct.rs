@@ -125,7 +125,7 @@ impl<'p> Direct<'p> {
         }
         let record = self.record(task, self.offline.tasks[&task].next().offset, key, value);
         let record = Record { timestamp: Some(timestamp), ..record };
-        self.offline.tasks.get_mut(&task).unwrap().process(record, &mut self.offline.env);
+        self.offline.tasks.get_mut(&task).unwrap().process(&record, &mut self.offline.env);
     }
 
     /// Takes all that was fed through every stage, and writes the changelogs.

@@ -85,7 +85,7 @@ fn a_damaged_shuffle_message_stops_its_task_and_changes_nothing() {
         for (id, message) in messages.iter().flat_map(|message| [message; 20]) {
             let task = direct.offline.tasks.get_mut(id).unwrap();
             env.batch.reset();
-            let progress = task.process(Record { value: Some(&mangle(rng, message)), ..Record::default() }, env);
+            let progress = task.process(&Record { value: Some(&mangle(rng, message)), ..Record::default() }, env);
             assert_eq!(progress, Progress::Halted);
             assert!(matches!(env.batch.stop, Some(Stop::Malformed(_))), "a damaged message was taken");
             assert_eq!((env.batch.bytes(), task.next().offset), (0, 0));

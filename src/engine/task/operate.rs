@@ -36,7 +36,7 @@ impl Task<'_> {
 
     fn feed(&mut self, letter: &Letter<'_>, env: &mut Env) -> Result<(), MissingSchema> {
         if letter.node == 0 {
-            return self.read_source(letter.record, env);
+            return self.read_source(&letter.record, env);
         }
         let (plan, mut slots, [mut key, mut value]) = (self.plan, Slots::default(), <[Decoder; 2]>::default());
         // The record is judged by the watermark that its component has now.

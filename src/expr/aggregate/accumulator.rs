@@ -19,6 +19,11 @@ impl Accumulator {
         self.forget_gaps();
     }
 
+    /// Where its states lie in memory, for a prefetch.
+    pub fn address(&self) -> usize {
+        self.states.as_ptr().addr()
+    }
+
     /// Lets each call answer for the records that it has seen, though they are not all.
     pub fn forget_gaps(&mut self) {
         self.gaps.0.fill(0);

@@ -78,7 +78,7 @@ impl<'a> FakeFetcher<'a> {
             let topic = &self.client.plan.stages[task.stage].topic;
             let origin = Origin { topic, partition: task.partition, offset: stored.offset };
             let record = Record { key, value, headers, timestamp: Some(stored.timestamp), origin, ..Record::default() };
-            let goes_on = each(feed, Event::Message(record));
+            let goes_on = each(feed, Event::Message(&record));
             if !goes_on || count == most {
                 return Ok(goes_on.then_some(true));
             }
