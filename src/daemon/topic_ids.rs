@@ -57,7 +57,7 @@ pub fn check_at_start(cluster: &Cluster<'_>, control: &Control) -> Result<(), Fa
 
 /// Fails if a named topic is no longer the one that `control` knows. The pipeline can go on with a new dead-letter topic, so
 /// for that one it only says whether it is lost.
-pub fn check(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault> {
+fn check(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault> {
     let mut sightings = 0;
     loop {
         let ids = current(cluster, control)?;
@@ -71,6 +71,17 @@ pub fn check(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault> {
         }
         std::thread::sleep(Duration::from_secs(1));
     }
+}
+
+/// The same for a process that runs under `control`. A reset deletes topics too, and is then the cause to name.
+pub fn check_running(cluster: &Cluster<'_>, control: &Control) -> Result<bool, Fault> {
+    let outcome = check(cluster, control);
+    if matches!(outcome, Err(Fault::Fatal(_)))
+        && let Ok(Some(stored)) = crate::kafka::control::find(cluster)
+    {
+        stored.check_same_life(control, &cluster.plan.name)?;
+    }
+    outcome
 }
 
 fn loss(plan: &Plan, topic: &str, used: Use, exists: bool) -> Fault {

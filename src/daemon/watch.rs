@@ -218,7 +218,7 @@ impl<'a, 'd> Watcher<'a, 'd> {
         let (plan, found) = (self.pipeline.plan, self.daemon.cluster.inspect()?);
         self.note_findings(durability::judge(plan, &found));
         crate::crash_point!("inspected");
-        let has_lost_letters = topic_ids::check(&self.daemon.cluster, &self.pipeline.control)?;
+        let has_lost_letters = topic_ids::check_running(&self.daemon.cluster, &self.pipeline.control)?;
         if self.daemon.shared.directives().hold.is_some() {
             return Ok(false);
         }
